@@ -1,0 +1,3 @@
+from fleettrust.cli.main import main
+
+main(prog_name="fleettrust")

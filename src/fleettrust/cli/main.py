@@ -1,0 +1,39 @@
+"""The `fleettrust` command: finds its subcommands, and turns errors into messages."""
+
+import pkgutil
+from importlib import import_module
+from typing import Any
+
+import click
+
+from fleettrust.cli import commands
+from fleettrust.cli.output import printable
+from fleettrust.errors import FleettrustError
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly on it
+        except (FleettrustError, OSError) as error:
+            raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="fleettrust")
+def main() -> None:
+    """Decide which IoT devices may use an MQTT network, and prove each decision.
+
+    New here? Run `fleettrust demo`.
+    """

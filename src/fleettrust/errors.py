@@ -1,0 +1,39 @@
+"""The errors that every room shares. Each names its cause and, where there is one, a remedy."""
+
+
+class FleettrustError(Exception):
+    """The root of every error that fleettrust raises on purpose."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.remedy}" if self.remedy else self.cause
+
+
+class InvalidInput(FleettrustError, ValueError):
+    """A file, argument, setting or message is wrong. Trying again will not help."""
+
+
+class NotFound(InvalidInput):
+    """The named device, owner or other record does not exist."""
+
+
+class VerificationFailed(FleettrustError):
+    """A signature, proof or credential does not hold."""
+
+
+class Unreachable(FleettrustError):
+    """Another party did not answer. Trying again may help."""
+
+
+class MissingExtra(FleettrustError):
+    """An optional dependency is not installed."""
+
+    def __init__(self, extra: str) -> None:
+        super().__init__(
+            f"The optional part '{extra}' is not installed",
+            f'In a clone of fleettrust, run: pip install ".[{extra}]"',
+        )

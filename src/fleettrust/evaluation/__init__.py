@@ -1,0 +1,1 @@
+"""The simulated fleet, benchmarks and the paper's experiments."""

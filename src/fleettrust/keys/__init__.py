@@ -1,0 +1,1 @@
+"""Roots of trust behind one signer interface."""

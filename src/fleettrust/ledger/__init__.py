@@ -1,0 +1,1 @@
+"""The Merkle log, its checkpoints and receipts, and the Fabric client."""

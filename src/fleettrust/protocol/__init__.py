@@ -1,0 +1,1 @@
+"""The messages and topics that device and server share."""

@@ -1,0 +1,1 @@
+"""Features, rule, Markov chain, base models, adapters and the decision: arrays in, arrays out."""

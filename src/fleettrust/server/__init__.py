@@ -1,0 +1,1 @@
+"""The trust management server and SSI manager."""

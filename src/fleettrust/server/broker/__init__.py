@@ -1,0 +1,1 @@
+"""The MQTT brokers that carry requests and enforce decisions."""
