@@ -1,6 +1,7 @@
 """Unpadded base64url and bounded JSON, as JOSE uses them."""
 
 import binascii
+import hashlib
 from typing import TypeVar
 
 import msgspec
@@ -23,6 +24,11 @@ def unb64(text: str) -> bytes:
         return binascii.a2b_base64(standard + b"=" * (-len(text) % 4), strict_mode=True)
     except ValueError:
         raise InvalidInput("A field is not unpadded base64url") from None
+
+
+def digest(data: bytes) -> str:
+    """SHA-256, as base64url."""
+    return b64(hashlib.sha256(data).digest())
 
 
 def parse_json(data: bytes | str, shape: type[T], what: str) -> T:

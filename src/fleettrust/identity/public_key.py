@@ -1,6 +1,5 @@
 """Ed25519 and P-256 public keys, and their `did:key` form."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -13,7 +12,7 @@ from nacl.bindings import crypto_sign_open
 from nacl.exceptions import BadSignatureError
 
 from fleettrust.errors import InvalidInput
-from fleettrust.identity.encoding import b64, unb64
+from fleettrust.identity.encoding import b64, digest, unb64
 
 Algorithm = Literal["EdDSA", "ES256"]
 
@@ -76,7 +75,7 @@ class PublicKey:
     def fingerprint(self) -> str:
         """The RFC 7638 JWK thumbprint."""
         members = ",".join(f'"{name}":"{value}"' for name, value in self.jwk.items())
-        return b64(hashlib.sha256(f"{{{members}}}".encode()).digest())
+        return digest(f"{{{members}}}".encode())
 
     def verifies(self, signature: bytes, message: bytes) -> bool:
         """Whether `signature`, in JOSE form, is this key's over `message`."""

@@ -10,6 +10,10 @@ REPLIES = "fleettrust/v1/reply/"
 """The server answers at this prefix plus the same mailbox."""
 MAILBOX = re.compile(r"[A-Za-z0-9_-]{16,64}")
 
+GUEST_USER = "guest"
+GUEST_PASSWORD = "guest"
+"""Public: this account reaches the server and nothing else, and requests carry their own signatures."""
+
 APPLICATION_ROOT = "devices"
 
 
