@@ -1,7 +1,8 @@
-"""DID documents for `did:key`."""
+"""DID documents for `did:key`, and the names under which keys sign."""
 
 from typing import Any
 
+from fleettrust.errors import InvalidInput
 from fleettrust.identity.public_key import PublicKey
 
 _RELATIONSHIPS = ("authentication", "assertionMethod", "capabilityInvocation", "capabilityDelegation")
@@ -10,6 +11,15 @@ _RELATIONSHIPS = ("authentication", "assertionMethod", "capabilityInvocation", "
 def key_id(did: str) -> str:
     """The URL of a did:key's only verification method."""
     return f"{did}#{did.removeprefix('did:key:')}"
+
+
+def signing_key_id(did: str, key: PublicKey) -> str:
+    """The `kid` of `key`, as its own did:key or in the document that `web_document` makes for `did`."""
+    if did.startswith("did:web:"):
+        return f"{did}#{key.fingerprint}"
+    if did != key.did:
+        raise InvalidInput(f"This key cannot sign for {did[:80]!r}", "Use its own did:key, or a did:web.")
+    return key_id(did)
 
 
 def did_document(did: str) -> dict[str, Any]:
