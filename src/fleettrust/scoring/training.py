@@ -1,0 +1,46 @@
+"""Fitting the base of a trust model, and keeping the default one between runs."""
+
+import contextlib
+import hashlib
+from pathlib import Path
+
+import msgspec
+import xgboost
+
+from fleettrust.errors import InvalidInput
+from fleettrust.files import write_private
+from fleettrust.scoring import prior, storage
+from fleettrust.scoring.bases import named_base
+from fleettrust.scoring.features import FEATURES, Floats
+from fleettrust.scoring.fitted import FittedBase
+from fleettrust.scoring.markov import Chain
+from fleettrust.scoring.policy import Policy
+from fleettrust.scoring.storage import NamedBase
+
+_RECIPE = 1  # raise it with any change to how the default base is fitted, so that no cache outlives it
+
+
+def fit_base(name: str, policy: Policy, rows: Floats, labels: Floats, label_noise: float) -> NamedBase:
+    model = named_base(name, 0, policy.directions)
+    return NamedBase(name, policy.directions, FittedBase.fit(model, rows, labels, label_noise, seed=0))
+
+
+def default_base(name: str, policy: Policy, chain: Chain, cache: Path) -> NamedBase:
+    """The base for a policy's rule, from the cache if it is there and sound."""
+    recipe = (storage.FORMAT, _RECIPE, xgboost.__version__, name, policy.bases, policy.weights)
+    key = hashlib.sha256(msgspec.json.encode(recipe) + chain.matrix.tobytes()).hexdigest()
+    path = cache / f"base-{key[:32]}.model"
+    with contextlib.suppress(OSError, InvalidInput):
+        return storage.decode(path.read_bytes())[0]
+    model = named_base(name, 0, policy.directions)
+    if name == "xgboost":
+        # The rule is a sum of one term for each feature. Trees that each keep to one feature fit it more
+        # closely than five times as many free ones.
+        alone = str([[column] for column in range(len(FEATURES))])
+        model.set_params(n_estimators=48, max_depth=5, learning_rate=1, interaction_constraints=alone)
+    rows, labels = prior.synthetic_prior(policy, chain.stationary())
+    fitted = FittedBase.fit(model, rows, labels, prior.LABEL_NOISE, seed=0)
+    data = storage.encode(NamedBase(name, policy.directions, fitted), None)
+    with contextlib.suppress(OSError):
+        write_private(path, data)  # whole or not at all, so runs that race cannot harm each other
+    return storage.decode(data)[0]  # the very model that later runs will load

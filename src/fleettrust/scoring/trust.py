@@ -1,0 +1,250 @@
+"""The trust model: a score, an interval, a decision and reasons for each device."""
+
+import copy
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from platformdirs import user_cache_path
+
+from fleettrust.errors import InvalidInput
+from fleettrust.scoring import prior, storage, training
+from fleettrust.scoring.assessments import Assessment, Assessments
+from fleettrust.scoring.decision import DECISIONS, decide
+from fleettrust.scoring.features import (
+    FEATURES,
+    HIGHEST,
+    IS_LEVEL,
+    LOWEST,
+    NEWCOMER,
+    RISK,
+    TRUST_RANGE,
+    Flags,
+    Floats,
+    Indices,
+    checked_features,
+    checked_trust,
+)
+from fleettrust.scoring.markov import STATES, Chain, state_index
+from fleettrust.scoring.policy import Policy
+from fleettrust.scoring.reasons import REFERENCE, Explainer
+from fleettrust.scoring.regressor import FewShotRegressor
+from fleettrust.scoring.storage import NamedBase, Samples
+from fleettrust.scoring.worst_case import lowest_low
+
+LEVEL = 0.9
+MIN_HISTORY = 20
+_DEFAULT_POLICY = Policy()
+_CHUNK = 8192
+_MOST_SINGLY_HELD_OUT = 25
+_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class LeaveOneOut:
+    """RMSE in points on the samples that were not set aside, each predicted without its own label."""
+
+    before: float
+    after: float | None  # None for a single sample
+
+
+class TrustModel:
+    """Scores devices. Make one with `default`, `train`, `from_states` or `from_bytes`; it never changes."""
+
+    def __init__(self, base: NamedBase, policy: Policy, samples: Samples | None = None) -> None:
+        self._base, self._policy, self._samples = base, policy, samples
+        self._regressor = FewShotRegressor(base.name, bounds=TRUST_RANGE).use_base(base.fitted)
+        self._typical = np.where(IS_LEVEL, base.fitted.means.round(), base.fitted.means)
+        self._worst_corner = np.where(np.array(base.directions) > 0, LOWEST, HIGHEST)
+        self._monotone = samples is None and base.name != "knn" and all(base.directions)
+        if samples:
+            self._regressor.adapter = samples.adapter
+            self._regressor = self._regressor.adapt(self._complete(samples.rows), samples.labels)
+
+    @classmethod
+    def default(
+        cls,
+        policy: Policy = _DEFAULT_POLICY,
+        base: str = "xgboost",
+        chain: Chain | None = None,
+        cache_dir: str | Path | None = None,
+    ) -> Self:
+        """The policy's rule, learned from a synthetic prior. Trained once, then read from the cache."""
+        cache = user_cache_path("fleettrust") if cache_dir is None else Path(cache_dir)
+        return cls(training.default_base(base, policy, chain or Chain.default(), cache), policy)
+
+    @classmethod
+    def train(
+        cls, X: ArrayLike, y: ArrayLike, policy: Policy = _DEFAULT_POLICY, base: str = "xgboost"
+    ) -> Self:
+        """A model of your own labelled history. The policy gives the threshold and each feature's direction."""
+        rows = checked_features(X)
+        labels = checked_trust(y, len(rows))
+        if len(rows) < MIN_HISTORY:
+            raise InvalidInput(
+                f"A history of {len(rows)} rows is too short to train on",
+                f"Give at least {MIN_HISTORY}, or use these as samples to adapt the default model",
+            )
+        rows = np.where(np.isnan(rows).all(axis=0), REFERENCE, rows)  # a column of NaN has no mean
+        return cls(training.fit_base(base, policy, rows, labels, label_noise=0), policy)
+
+    @classmethod
+    def from_states(
+        cls,
+        risk: ArrayLike,
+        reputation: ArrayLike,
+        trust: ArrayLike | None = None,
+        policy: Policy = _DEFAULT_POLICY,
+        base: str = "xgboost",
+    ) -> Self:
+        """A model of a history that holds only states, with the other features drawn at random.
+
+        The policy's rule labels the rows. With `trust`, a mid-range device in each state gets the mean trust
+        recorded there, and the rule moves the others from that.
+        """
+        states = state_index(risk, reputation).ravel()
+        if not len(states):
+            raise InvalidInput("There are no states to learn from", "Give at least one row")
+        offsets = None
+        if trust is not None:
+            offsets = prior.state_offsets(policy, states, checked_trust(trust, len(states)))
+        shares = np.bincount(states, minlength=STATES) / len(states)
+        rows, labels = prior.synthetic_prior(policy, shares, offsets)
+        return cls(training.fit_base(base, policy, rows, labels, prior.LABEL_NOISE), policy)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, policy: Policy = _DEFAULT_POLICY) -> Self:
+        """The model that `to_bytes` saved, deciding by this policy's threshold."""
+        base, samples = storage.decode(bytes(data))
+        return cls(base, policy, samples)
+
+    def to_bytes(self) -> bytes:
+        """The base and, if adapted, the samples."""
+        return storage.encode(self._base, self._samples)
+
+    def adapt(self, X: ArrayLike, y: ArrayLike, adapter: str = "bayes") -> Self:
+        """This model's base, adapted on exactly these labelled samples."""
+        rows = checked_features(X)
+        samples = Samples(rows.copy(), checked_trust(y, len(rows)).copy(), adapter)
+        return type(self)(self._base, self._policy, samples)
+
+    @property
+    def policy(self) -> Policy:
+        return self._policy
+
+    @property
+    def set_aside(self) -> Indices:
+        """Indices of the samples that were judged mislabelled."""
+        return copy.copy(self._regressor.set_aside_)
+
+    @cached_property
+    def leave_one_out(self) -> LeaveOneOut | None:
+        """The error before and after adapting; None if not adapted. Over 25 samples, it uses five folds."""
+        if self._samples is None:
+            return None
+        rows, labels = self._complete(self._samples.rows), self._samples.labels
+
+        def rmse(predicted: Floats) -> float:
+            errors = np.delete(predicted.clip(*TRUST_RANGE) - labels, self.set_aside)
+            return float(np.sqrt(np.mean(errors**2)))
+
+        predicted = self._base.fitted.predict(rows)
+        before = rmse(predicted)
+        if len(rows) == 1:
+            return LeaveOneOut(before, None)
+        folds = len(rows) if len(rows) <= _MOST_SINGLY_HELD_OUT else _FOLDS
+        fold_of_row = np.random.default_rng(0).permutation(len(rows)) % folds
+        for fold in range(folds):
+            held = fold_of_row == fold
+            predicted[held] = self._regressor.adapt(rows[~held], labels[~held]).centre(rows[held])
+        return LeaveOneOut(before, rmse(predicted))
+
+    def score(self, **features: float | None) -> Assessment:
+        """Assess one device, as in `score(cpu=0.2, ram=0.4, packet_loss=0, os_freshness=5)`.
+
+        Security, risk and reputation default to a newcomer's. Any other feature that is left out, and any
+        that is None, counts as missing.
+        """
+        if unknown := [name for name in features if name not in FEATURES]:
+            raise InvalidInput(f"There is no feature named {unknown[0]!r}", f"Use {', '.join(FEATURES)}")
+        row = np.array([[features.get(name, NEWCOMER.get(name)) for name in FEATURES]], dtype=object)
+        found = self.assess(row)
+        assert found.effects is not None
+        return Assessment(
+            score=float(found.score[0]),
+            low=float(found.low[0]),
+            high=float(found.high[0]),
+            decision=DECISIONS[found.decision[0]],
+            reasons=found.reasons()[0],
+            effects=dict(zip(FEATURES, found.effects[0].tolist(), strict=True)),
+            missing=tuple(name for name, absent in zip(FEATURES, found.missing[0], strict=True) if absent),
+        )
+
+    def assess(self, X: ArrayLike, reasons: bool = True) -> Assessments:
+        """Assess a row of FEATURES for each device, with NaN for what is missing."""
+        given = checked_features(X)
+        missing = np.isnan(given)
+        effects = np.empty(given.shape) if reasons else None
+        points = np.empty((4, len(given)))
+        for start in range(0, len(given), _CHUNK):
+            part = slice(start, start + _CHUNK)
+            rows = self._complete(given[part])
+            centre, margin = self._regressor.centre_and_margin(rows, LEVEL)
+            low = centre - margin
+            points[:, part] = centre, centre + margin, low, self._worst_low(rows, missing[part], low)
+            if effects is not None:
+                effects[part] = self._explainer.effects(rows, centre)
+        score, high, low_as_filled, low = points.clip(*TRUST_RANGE, out=points)
+
+        # Risk 5 is never trusted. Its figures are held under the threshold, so that the decision still
+        # follows from them; a missing risk could be 5, which holds down `low` alone.
+        threshold = self._policy.threshold
+        riskiest = given[:, RISK] > HIGHEST[RISK] - 1
+        vetoed = riskiest & (high >= threshold)
+        np.minimum(points, threshold - 1, out=points, where=riskiest)
+        np.minimum(low, threshold - 1, out=low, where=missing[:, RISK])
+        return Assessments(
+            score=score,
+            low=low,
+            high=high,
+            decision=decide(low, high, threshold),
+            missing=missing,
+            effects=effects,
+            samples_effect=self._samples_effect if reasons else 0.0,
+            vetoed=vetoed,
+            missing_cost=low_as_filled - low,
+        )
+
+    def _complete(self, rows: Floats) -> Floats:
+        return np.where(np.isnan(rows), self._typical, np.where(IS_LEVEL, rows.round(), rows))
+
+    def _low(self, rows: Floats) -> Floats:
+        centre, margin = self._regressor.centre_and_margin(rows, LEVEL)
+        return centre - margin
+
+    def _worst_low(self, rows: Floats, missing: Flags, low: Floats) -> Floats:
+        """`low` with each missing feature at its worst, so that leaving a value out never pays."""
+        if not missing.any():
+            return low
+        worst, partial = low.copy(), missing.any(axis=1)
+        corners = np.where(missing[partial], self._worst_corner, rows[partial])
+        worst[partial] = np.minimum(low[partial], self._low(corners))
+        if not self._monotone:
+            # The worst value may lie anywhere. Only the rows that could still be trusted need the search.
+            hopeful = partial & (worst >= self._policy.threshold) & ~missing[:, RISK]
+            if hopeful.any():
+                seen = self._complete(self._samples.rows) if self._samples else rows[:0]
+                found = lowest_low(self._low, rows[hopeful], missing[hopeful], seen)
+                worst[hopeful] = np.minimum(worst[hopeful], found)
+        return worst
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self._regressor.centre)
+
+    @cached_property
+    def _samples_effect(self) -> float:
+        return self._explainer.reference_score - float(self._base.fitted.predict(REFERENCE[None])[0])
