@@ -1,0 +1,131 @@
+"""Finding the header row, and the wanted columns in it, however they are spelled."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from fleettrust.errors import InvalidInput
+from fleettrust.tables.source import quoted
+
+HEADER_WITHIN = 100  # rows
+
+_PERCENT = re.compile(r"(?:\bin )?(?:%|per ?cent(?:age)?|pct\b|\b0 (?:to )?100\b)")
+_SCALE = re.compile(r"\b(?:0 (?:to )?1|1 (?:to )?5|fraction)\b")
+
+
+def fold(text: str) -> str:
+    """Text without the differences that people don't see or mean: case, width and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _words(header: str) -> str:
+    return re.sub(r"(?:[^\w%]|_)+", " ", fold(header))
+
+
+def header_key(header: str) -> str:
+    """`Packet Loss (%)`, `packetLoss` and `packet_loss` share one key."""
+    return _SCALE.sub("", _PERCENT.sub("", _words(header))).replace(" ", "")
+
+
+def means_percent(header: str) -> bool:
+    return _PERCENT.search(_words(header)) is not None
+
+
+@dataclass
+class Renames:
+    """The user's `--column NAME=HEADER` choices. An empty header says that there is no such column."""
+
+    headers: Mapping[str, str]
+    used: set[str] = field(default_factory=set)
+
+    def require_used(self) -> None:
+        """Call once every file is open: a header may be in any one of them."""
+        for name, header in self.headers.items():
+            if header and name not in self.used:
+                raise InvalidInput(
+                    f"No column is headed {quoted(header)}", f"Check the spelling in --column {name}=..."
+                )
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to look for: each name, with its other spellings from best to worst."""
+
+    spellings: Mapping[str, Sequence[str]]
+    renames: Renames | None = None
+    bare: str | None = None  # the column that a file with no header is a list of
+
+    @cached_property
+    def _chosen(self) -> dict[str, str]:
+        headers = self.renames.headers if self.renames else {}
+        return {name: header for name, header in headers.items() if name in self.spellings}
+
+    @cached_property
+    def _meanings(self) -> dict[str, tuple[str, int]]:
+        """For each header key, the column that it names and its rank among that column's spellings."""
+        meanings = {
+            header_key(spelling): (name, rank)
+            for name, others in self.spellings.items()
+            if self._chosen.get(name) != ""
+            for rank, spelling in enumerate((name, *others))
+        }
+        return meanings | {header_key(text): (name, -1) for name, text in self._chosen.items() if text}
+
+    def _meaning(self, header: str) -> tuple[str, int] | None:
+        if not header or len(header) > 200:
+            return None
+        for name, chosen in self._chosen.items():
+            if header == chosen:
+                return name, -2
+        return self._meanings.get(header_key(header))
+
+    def count_in(self, cells: Iterable[str]) -> int:
+        return len({meaning[0] for cell in cells if (meaning := self._meaning(cell.strip()))})
+
+    def locate(self, headers: Sequence[str], where: str) -> dict[str, int]:
+        """The position of each wanted column that is there."""
+        candidates: dict[str, list[tuple[int, int]]] = {}
+        for position, header in enumerate(headers):
+            if meaning := self._meaning(header):
+                candidates.setdefault(meaning[0], []).append((meaning[1], position))
+        positions = {}
+        for name, found in candidates.items():
+            (rank, position), *others = sorted(found)
+            if others and others[0][0] == rank:
+                raise InvalidInput(
+                    f"{where} has two columns for {name}: {quoted(headers[position])} (column "
+                    f"{position + 1}) and {quoted(headers[others[0][1]])} (column {others[0][1] + 1})",
+                    "Remove or rename one of them",
+                )
+            if rank < 0 and self.renames:
+                self.renames.used.add(name)
+            positions[name] = position
+        return positions
+
+    def not_found(
+        self, where: str, names: Iterable[str], first_rows: Sequence[Sequence[str]]
+    ) -> InvalidInput:
+        filled = [[quoted(cell.strip()) for cell in row if cell.strip()] for row in first_rows]
+        filled.sort(key=len, reverse=True)  # the first of the fullest is most likely the header
+        seen = ", ".join(filled[0][:12]) if filled else ""
+        if not seen:
+            return InvalidInput(f"{where} is empty", "Give a table with a header row")
+        option = ", or name yours with --column NAME=HEADER" if self.renames else ""
+        return InvalidInput(
+            f"{where} has no column named {' or '.join(names)}; it has {seen}",
+            f"Put the column's name in a header row{option}",
+        )
+
+
+def header_index(counts: Sequence[int]) -> int | None:
+    """Which row is the header, given how many wanted columns each of the first rows names.
+
+    A title may name one by chance, and a row of group names just above the header may name several.
+    """
+    enough = min(2, max(counts, default=0))
+    if not enough:
+        return None
+    index = next(index for index, count in enumerate(counts) if count >= enough)
+    return index + 1 if index + 1 < len(counts) and counts[index + 1] > counts[index] else index

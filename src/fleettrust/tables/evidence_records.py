@@ -1,0 +1,165 @@
+"""The plain records that every evidence format is read into, and the spellings they share."""
+
+import hashlib
+import ipaddress
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import ClassVar, Literal
+
+from dateutil import parser as dates
+
+from fleettrust.errors import InvalidInput
+from fleettrust.tables.columns import fold
+from fleettrust.tables.source import quoted
+
+Severity = Literal["low", "medium", "high", "critical"]
+SEVERITIES: tuple[Severity, ...] = ("low", "medium", "high", "critical")
+SEVERITY_WORDS: dict[str, Severity] = {
+    **{severity: severity for severity in SEVERITIES},
+    "info": "low",
+    "informational": "low",
+    "negligible": "low",
+    "unknown": "low",
+    "minor": "low",
+    "moderate": "medium",
+    "major": "high",
+    "important": "high",
+}
+MAX_TITLE = 300
+CAUSES_KEPT = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Alert:
+    """Something seen on the network. `source` did it to `target`: each is an address, where known."""
+
+    kind: ClassVar[str] = "alert"
+    key: str  # the same whenever and however this event is read again
+    severity: Severity
+    time: float  # seconds since 1970
+    title: str
+    source: str | None = None
+    target: str | None = None
+    source_device: str | None = None  # a DID or a name, as an operator's table gives it
+    target_device: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Vulnerability:
+    """One row of an operator's table. Unlike a scan, it says nothing of the device's other flaws."""
+
+    kind: ClassVar[str] = "vulnerability"
+    key: str
+    severity: Severity
+    time: float
+    title: str
+    id: str | None = None
+    device: str | None = None
+    address: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    id: str
+    package: str
+    version: str
+    severity: Severity
+    title: str
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """Everything that a scanner found in one artifact, worst first. No findings is a clean result."""
+
+    kind: ClassVar[str] = "scan"
+    key: str
+    tool: str
+    artifact: str
+    time: float | None  # old scanners state none
+    findings: tuple[Finding, ...]
+
+    @property
+    def severity(self) -> Severity | None:
+        return self.findings[0].severity if self.findings else None
+
+
+Record = Alert | Vulnerability | Scan
+
+
+@dataclass
+class Tally:
+    """What was passed over, so far."""
+
+    other_events: int = 0
+    unreadable: int = 0
+    causes: list[str] = field(default_factory=list)  # of the first few unreadable lines
+
+    def count_unreadable(self, cause: str) -> None:
+        self.unreadable += 1
+        if len(self.causes) < CAUSES_KEPT:
+            self.causes.append(cause)
+
+
+def dedup_key(*parts: object) -> str:
+    """Keys are stored, so the scheme has a version."""
+    return "1-" + hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def short_title(text: str) -> str:
+    return " ".join(text.split())[:MAX_TITLE]
+
+
+def parse_severity(text: str) -> Severity:
+    if severity := SEVERITY_WORDS.get(fold(text).rstrip(".")):
+        return severity
+    # No numbers: 1 is the worst to Suricata and nearly the least to CVSS.
+    raise InvalidInput(f"{quoted(text)} is not a severity", f"Use one of {', '.join(SEVERITIES)}")
+
+
+def normal_address(text: str) -> str:
+    """One spelling for each IP address: IPv6 in short form without a zone, and mapped IPv4 as IPv4."""
+    try:
+        address = ipaddress.ip_address(text.strip().strip("[]").partition("%")[0])
+    except ValueError as error:
+        raise InvalidInput(f"{quoted(text)} is not an IP address") from error
+    return str(getattr(address, "ipv4_mapped", None) or address)
+
+
+def parse_time(text: str) -> float:
+    """Seconds since 1970. A time with no zone is UTC."""
+    if re.fullmatch(r"\d{9,10}(?:\.\d+)?|\d{12,13}", text):
+        return float(text) / (1000 if float(text) > 1e11 else 1)
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        moment = _spelled_time(text)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _spelled_time(text: str) -> datetime:
+    year_first, dotted = re.match(r"\d{4}\D", text), re.match(r"\d\d?\.\d\d?\.\d{4}", text)
+    orders = [False] if year_first else [True] if dotted else [True, False]
+    readings = set()
+    if len(text) < 60 and re.search(r"\d{4}", text) and not re.search(r"(?:UTC|GMT)[+-]", text):
+        # A part that the text lacks comes from the default, and so differs between the readings.
+        with suppress(ValueError, OverflowError):
+            readings = {
+                dates.parse(text, default=default, dayfirst=day_first, tzinfos=_known_zone)
+                for day_first in orders
+                for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
+            }
+    if len(readings) != 1:
+        fault = "could be more than one date" if readings else "is not a time"
+        raise InvalidInput(f"{quoted(text)} {fault}", "Write it like 2025-03-01T14:30:00Z")
+    return readings.pop()
+
+
+def _known_zone(name: str | None, offset: int | None) -> int | None:
+    if name and offset is None:  # CST is three different zones
+        raise ValueError(name)
+    if offset and abs(offset) >= 86_400:
+        raise ValueError(offset)
+    return offset

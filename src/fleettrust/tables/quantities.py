@@ -1,0 +1,77 @@
+"""Numbers as people type them. What is out of range or ambiguous is an error, never a guess or a clamp."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from fleettrust.errors import InvalidInput
+from fleettrust.scoring.features import Floats
+from fleettrust.tables.columns import means_percent
+from fleettrust.tables.source import quoted
+from fleettrust.tables.table import Table
+
+_NO_VALUE = [
+    *("na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "nil", "\\n", "unknown", "missing"),
+    *("?", "-", "--", "\N{EN DASH}", "\N{EM DASH}"),
+]
+
+
+@dataclass(frozen=True)
+class Quantity:
+    lowest: float
+    highest: float
+    remedy: str
+    whole_in_percent: bool = False  # `highest` is 100%
+
+
+AGE = Quantity(0, math.inf, "Give a number of days, 0 or more")
+
+
+def read_numbers(table: Table, batch: pl.DataFrame, name: str, quantity: Quantity) -> Floats:
+    """One column of a batch, with NaN where it has no value."""
+    cells, header = batch[name], table.headers[name]
+
+    def refuse(wrong: pl.Series, fault: str, remedy: str) -> None:
+        if wrong.any():
+            index = int(wrong.arg_true()[0])
+            where = f"{table.place(batch, index)}, column {quoted(header)}"
+            raise InvalidInput(f"{where}: {quoted(cells[index])} {fault}", remedy)
+
+    if quantity is AGE:  # the one quantity that reaches the thousands
+        marks = "[.,]" if table.separator == ";" else ","
+        grouped = cells.str.contains(rf"^[1-9]\d?{marks}\d{{3}}(?:\D*)$")
+        refuse(grouped, "could hold a decimal mark or a thousands mark", "Write whole days, like 1234")
+
+    numbers = cells.cast(pl.Float64, strict=False)
+    percent = np.full(len(cells), quantity.whole_in_percent and means_percent(header))
+    if numbers.null_count() > cells.null_count():
+        text = _plainly_spelled(cells, quantity)
+        if quantity.whole_in_percent:
+            percent |= text.str.ends_with("%").fill_null(False).to_numpy()
+            text = text.str.strip_suffix("%").str.strip_chars_end()
+        numbers = text.cast(pl.Float64, strict=False)
+        refuse(
+            numbers.is_null() & ~text.str.to_lowercase().is_in(_NO_VALUE),
+            "is not a number" if quantity.whole_in_percent else "is not a plain number",
+            f"{quantity.remedy}, or leave the cell empty",
+        )
+
+    values: Floats = numbers.to_numpy()
+    if percent.any():
+        values = np.where(percent, values / (100 / quantity.highest), values)
+    outside = (values < quantity.lowest) | (values > quantity.highest) | np.isinf(values)
+    if outside.any():
+        remedy = "Give 0% to 100%" if percent[outside.argmax()] else quantity.remedy
+        refuse(pl.Series(outside), "is out of range", remedy)
+    return values
+
+
+def _plainly_spelled(cells: pl.Series, quantity: Quantity) -> pl.Series:
+    text = cells.str.normalize("NFKC")
+    if quantity is AGE:
+        text = text.str.replace(r"(?i)(\d) ?(?:d|days?)$", "$1")
+        text = text.str.replace(r"^(\d{1,2})[ '](\d{3}(?:[.,]\d+)?)$", "$1$2")
+        text = text.str.replace(r"^(\d{1,2})(?:,(\d{3}\.\d+)|\.(\d{3},\d+))$", "$1$2$3")
+    return text.str.replace(",", ".", literal=True)

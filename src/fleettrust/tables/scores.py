@@ -1,0 +1,77 @@
+"""Scoring a table of any length, a batch at a time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from fleettrust.errors import InvalidInput
+from fleettrust.scoring.decision import DECISIONS
+from fleettrust.scoring.features import FEATURES, NEWCOMER, Floats
+from fleettrust.scoring.trust import TrustModel
+from fleettrust.tables.grid import ROW
+from fleettrust.tables.profiles import ProfileModels, counted
+from fleettrust.tables.readings import absent_features, feature_array
+from fleettrust.tables.table import Table
+
+_DECISION_NAMES = pl.Series("decision", DECISIONS)
+# The names for each of the 256 patterns of missing features, by the byte that np.packbits makes of it.
+_MISSING_NAMES = pl.Series(
+    "missing",
+    [" ".join(name for at, name in enumerate(FEATURES) if byte & (128 >> at)) or None for byte in range(256)],
+)
+
+
+class Scores:
+    """Iterate once for the scored batches, in the file's order; then ask for the notes."""
+
+    def __init__(self, table: Table, base: TrustModel, profiles: ProfileModels | None, reasons: bool) -> None:
+        self._table, self._base, self._profiles, self._reasons = table, base, profiles, reasons
+        self._absent = absent_features(table)
+        self._decided = np.zeros(len(DECISIONS), int)
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        table = self._table
+        names = [pl.col("device") if "device" in table.headers else pl.col(ROW).alias("row")]
+        names += [pl.col("profile")] if "profile" in table.headers else []
+        absent = np.isin(FEATURES, self._absent)
+        for batch in table.batches():
+            features = feature_array(table, batch)
+            missing = _MISSING_NAMES.gather(np.packbits(np.isnan(features) | absent, axis=1)[:, 0])
+            yield batch.select(names).hstack(self._by_profile(batch, features)).with_columns(missing)
+        if not self._decided.any():
+            raise InvalidInput(f"{table.where} has no rows under its header", "Add a row for each device")
+
+    def notes(self) -> Iterator[str]:
+        if assumed := [f"{name} {NEWCOMER[name]}" for name in self._absent if name in NEWCOMER]:
+            yield f"Absent columns took a newcomer's values: {', '.join(assumed)}."
+        if missing := [name for name in self._absent if name not in NEWCOMER]:
+            yield f"No column for {', '.join(missing)}: a row is trusted only if it would be at their worst."
+        if self._absent and self._table.other_headers:
+            yield f"Columns that were not used: {', '.join(self._table.other_headers[:20])}."
+        if self._profiles:
+            yield from self._profiles.notes()
+        tally = ", ".join(
+            f"{n:,} {name}" for n, name in zip(self._decided[::-1], DECISIONS[::-1], strict=True)
+        )
+        yield f"Scored {counted(int(self._decided.sum()), 'row')}: {tally}."
+
+    def _by_profile(self, batch: pl.DataFrame, features: Floats) -> pl.DataFrame:
+        if self._profiles is None:
+            return self._assessed(self._base, features)
+        groups = list(self._profiles.groups(batch))
+        scored = pl.concat([self._assessed(model, features[rows]) for model, rows in groups])
+        return scored[np.argsort(np.concatenate([rows for _, rows in groups]))]
+
+    def _assessed(self, model: TrustModel, features: Floats) -> pl.DataFrame:
+        found = model.assess(features, reasons=self._reasons)
+        self._decided += np.bincount(found.decision, minlength=len(DECISIONS))
+        figures = {"score": found.score, "low": found.low, "high": found.high}
+        # Rounded down, so that 69.996 is never shown as a 70.00 that failed to reach 70.
+        frame = pl.DataFrame({name: np.floor(values * 100) / 100 for name, values in figures.items()})
+        frame = frame.with_columns(_DECISION_NAMES.gather(found.decision))
+        return (
+            frame.with_columns(reasons=pl.Series(found.reasons(), dtype=pl.String))
+            if self._reasons
+            else frame
+        )

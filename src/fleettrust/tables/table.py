@@ -1,0 +1,142 @@
+"""Any table that a user brings, as batches of text cells under the names that we asked for."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO
+
+import polars as pl
+
+from fleettrust.errors import InvalidInput
+from fleettrust.tables.columns import Wanted
+from fleettrust.tables.delimited import read_delimited
+from fleettrust.tables.grid import FAULT, LINE, ROW, Grid
+from fleettrust.tables.json_rows import read_json_rows
+from fleettrust.tables.source import Source, as_text, name_of, open_bytes
+
+MAX_WHOLE_ROWS = 2_000_000  # for a table that is held in memory
+_ZIP_MAGIC = b"PK\x03\x04"
+_OLD_EXCEL_MAGIC = b"\xd0\xcf\x11\xe0"
+JSON_START = re.compile(r'\s*(?:(?P<array>\[\s*[{\]])|\{\s*["}])')
+
+
+class Table:
+    def __init__(self, grid: Grid, wanted: Wanted) -> None:
+        self._grid, self._wanted = grid, wanted
+        self._positions = wanted.locate(grid.headers, grid.where)
+        self.where = grid.where
+        self.separator = grid.separator
+        self.headers = {name: grid.headers[at] for name, at in self._positions.items()}
+        self.other_headers = [h for h in grid.headers if h and h not in self.headers.values()]
+
+    def require_any(self, *names: str) -> None:
+        if not any(name in self.headers for name in names):
+            raise self._wanted.not_found(self.where, names, [self._grid.headers])
+
+    def batches(self, on_fault: Callable[[str], None] | None = None) -> Iterator[pl.DataFrame]:
+        """Trimmed cells, null where empty. A ragged row is an error, unless `on_fault` takes its cause."""
+        # Files joined end to end repeat their header.
+        is_header = pl.all_horizontal(pl.col(name).eq_missing(text) for name, text in self.headers.items())
+        trimmed = pl.col(*self.headers).str.strip_chars()
+        for batch in self._grid.batches(self._positions):
+            batch = batch.with_columns(pl.when(trimmed != "").then(trimmed)).filter(~is_header)
+            if batch[FAULT].null_count() < batch.height:
+                for row, line, fault in batch.select(ROW, LINE, FAULT).drop_nulls().iter_rows():
+                    if on_fault is None:
+                        raise InvalidInput(f"{self.where}, {row_name(row, line)}: {fault}")
+                    on_fault(f"{row_name(row, line)}: {fault}")
+                batch = batch.filter(pl.col(FAULT).is_null())
+            if batch.height:
+                yield batch.drop(FAULT)
+
+    def whole(self) -> pl.DataFrame:
+        batches, rows = [], 0
+        for batch in self.batches():
+            batches.append(batch)
+            if (rows := rows + batch.height) > MAX_WHOLE_ROWS:
+                raise InvalidInput(f"{self.where} has over {MAX_WHOLE_ROWS:,} rows", "Give a part of it")
+        if not batches:
+            raise InvalidInput(f"{self.where} has no rows under its header", "Add at least one")
+        return pl.concat(batches)
+
+    def place(self, batch: pl.DataFrame, index: int) -> str:
+        return f"{self.where}, {row_name(batch[ROW][index], batch[LINE][index])}"
+
+
+def row_name(row: int, line: int) -> str:
+    return f"row {row}" if row == line else f"row {row} (line {line})"
+
+
+def starts_with(file: IO[bytes], magic: bytes) -> bool:
+    found = file.read(len(magic))
+    file.seek(0)
+    return found == magic
+
+
+def is_workbook(file: IO[bytes]) -> bool:
+    return starts_with(file, _ZIP_MAGIC) or starts_with(file, _OLD_EXCEL_MAGIC)
+
+
+def peek(text: IO[str]) -> str:
+    start = text.read(1 << 16)
+    text.seek(0)
+    return start
+
+
+@contextmanager
+def open_table(source: Source, wanted: Wanted, sheet: str | None = None) -> Iterator[Table]:
+    """CSV, TSV, JSON Lines, a JSON array or xlsx, told apart by content."""
+    with open_bytes(source) as file, table_in(file, name_of(source), wanted, sheet) as table:
+        yield table
+
+
+@contextmanager
+def table_in(file: IO[bytes], name: str, wanted: Wanted, sheet: str | None = None) -> Iterator[Table]:
+    if starts_with(file, _ZIP_MAGIC):
+        from fleettrust.tables.workbook import read_workbook  # openpyxl is slow to load
+
+        yield Table(read_workbook(file, name, wanted, sheet), wanted)
+    elif starts_with(file, _OLD_EXCEL_MAGIC):
+        raise InvalidInput(
+            f"{name} is an old xls workbook, or has a password", "Save it as xlsx without one, or as CSV"
+        )
+    elif sheet is not None:
+        raise InvalidInput(f"{name} is not a workbook, so it has no sheets", "Leave out --sheet")
+    else:
+        with as_text(file, name) as text:
+            yield text_table(text, name, wanted)
+
+
+def text_table(text: IO[str], name: str, wanted: Wanted) -> Table:
+    if start := JSON_START.match(peek(text)):
+        table = Table(read_json_rows(text, name, is_array=bool(start["array"])), wanted)
+        table.require_any(*wanted.spellings)
+        return table
+    return Table(read_delimited(text, name, wanted), wanted)
+
+
+@dataclass(frozen=True)
+class Row:
+    place: str  # such as "devices.csv, row 7", to start a message with
+    cells: Mapping[str, str]  # every column asked for; "" where it is empty or absent
+
+
+def read_rows(source: Source, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
+    """A small table, by column name. Every row must fill the required columns."""
+    return rows_of(source, Wanted(dict.fromkeys((*required, *optional), ())), required)
+
+
+def rows_of(source: Source, wanted: Wanted, required: Sequence[str]) -> list[Row]:
+    with open_table(source, wanted) as table:
+        for name in required:
+            table.require_any(name)
+        frame = table.whole()
+    rows = []
+    for cells in frame.iter_rows(named=True):
+        place = f"{table.where}, {row_name(cells[ROW], cells[LINE])}"
+        for name in required:
+            if cells[name] is None:
+                raise InvalidInput(f"{place}: {name} is empty", "Fill it in, or remove the row")
+        rows.append(Row(place, {name: cells.get(name) or "" for name in wanted.spellings}))
+    return rows
