@@ -1,19 +1,64 @@
-"""W3C Verifiable Credentials 2.0, secured with JOSE."""
+"""The credential that the server gives a device, and the voucher that a manufacturer gives it in advance."""
 
-from datetime import UTC, datetime
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
-from fleettrust.identity import jws
-from fleettrust.identity.did import signing_key_id
+import msgspec
+from msgspec import Meta, Struct
+
+from fleettrust.errors import InvalidInput, VerificationFailed
+from fleettrust.identity.encoding import convert
 from fleettrust.identity.public_key import PublicKey
 from fleettrust.identity.signer import Signer
+from fleettrust.identity.vc_jose import (
+    BASE_CONTEXT,
+    Credential,
+    Keys,
+    date_text,
+    sign_document,
+    verify_document,
+)
 
-# The second context gives our own terms a meaning without a host of ours that must stay up for ever.
-_CONTEXT = ("https://www.w3.org/ns/credentials/v2", "https://www.w3.org/ns/credentials/undefined-terms/v2")
+DEVICE_TYPE = "FleettrustDeviceCredential"
+VOUCHER_TYPE = "FleettrustVoucher"
+
+# This gives our own terms a meaning, without a host of ours that must stay up for ever.
+_OWN_TERMS = "https://www.w3.org/ns/credentials/undefined-terms/v2"
 
 
-def _date(time: int) -> str:
-    return datetime.fromtimestamp(time, UTC).isoformat().replace("+00:00", "Z")
+@dataclass(frozen=True, slots=True)
+class Voucher:
+    did: str
+    level: int | None
+    profile: str | None
+    issuer: str
+
+
+class _Vouched(Struct, rename="camel", omit_defaults=True):
+    id: str
+    version: Literal[1]
+    security_level: Annotated[int, Meta(ge=1, le=4)] | None = None
+    """Nobody's word earns level 5, which takes attestation."""
+    profile: Annotated[str, Meta(min_length=1, max_length=64)] | None = None
+
+
+def issue_credential(
+    signer: Signer, kind: str, issuer: str, valid_from: int, valid_until: int | None, **properties: Any
+) -> str:
+    claims = {
+        "@context": [BASE_CONTEXT, _OWN_TERMS],
+        "type": [Credential.TYPE, kind],
+        "issuer": issuer,
+        "validFrom": date_text(valid_from),
+    }
+    # Plain JWT libraries know nothing of validUntil, and enforce exp.
+    expiry = {} if valid_until is None else {"validUntil": date_text(valid_until), "exp": valid_until}
+    return sign_document(signer, Credential, claims | expiry | properties)
+
+
+def verify_credential(token: str, keys: Keys, now: float) -> Credential:
+    """Any credential that is in force and signed by its issuer. `is_revoked` checks its status."""
+    return verify_document(token, Credential, keys, now)
 
 
 def issue_device_credential(
@@ -32,28 +77,64 @@ def issue_device_credential(
     status_index: int,
 ) -> str:
     """With an Ed25519 signer, the same arguments always give the same token."""
-    credential: dict[str, Any] = {
-        "@context": _CONTEXT,
-        "type": ["VerifiableCredential", "FleettrustDeviceCredential"],
-        "issuer": issuer,
-        "validFrom": _date(valid_from),
-        "validUntil": _date(valid_until),
-        "credentialSubject": {
-            "id": did,
-            "version": 1,
-            "serial": serial,
-            "keyFingerprint": PublicKey.from_did(did).fingerprint,
-            "rootOfTrust": root,
-            "attested": attested,
-            "securityLevel": level,
-            "profile": profile,
-        },
-        "credentialStatus": {
-            "type": "BitstringStatusListEntry",
-            "statusPurpose": "revocation",
-            "statusListIndex": str(status_index),
-            "statusListCredential": status_url,
-        },
-        "exp": valid_until,
+    subject = {
+        "id": did,
+        "version": 1,
+        "serial": serial,
+        "keyFingerprint": PublicKey.from_did(did).fingerprint,
+        "rootOfTrust": root,
+        "attested": attested,
+        "securityLevel": level,
+        "profile": profile,
     }
-    return jws.sign(signer, "vc+jwt", credential, cty="vc", kid=signing_key_id(issuer, signer.public_key))
+    status = {
+        "type": "BitstringStatusListEntry",
+        "statusPurpose": "revocation",
+        "statusListIndex": str(status_index),
+        "statusListCredential": status_url,
+    }
+    return issue_credential(
+        signer,
+        DEVICE_TYPE,
+        issuer,
+        valid_from,
+        valid_until,
+        credentialSubject=subject,
+        credentialStatus=status,
+    )
+
+
+def issue_voucher(
+    signer: Signer,
+    *,
+    issuer: str,
+    did: str,
+    valid_from: int,
+    valid_until: int | None = None,
+    level: int | None = None,
+    profile: str | None = None,
+) -> str:
+    PublicKey.from_did(did)
+    if valid_until is not None and valid_until <= valid_from:
+        raise InvalidInput("The voucher would expire before it is valid")
+    subject = msgspec.to_builtins(_Vouched(did, 1, level, profile))
+    convert(subject, _Vouched, "The voucher")
+    return issue_credential(signer, VOUCHER_TYPE, issuer, valid_from, valid_until, credentialSubject=subject)
+
+
+def verify_voucher(token: str, keys: Keys, now: float) -> Voucher:
+    """The caller still checks that the voucher's `did` is the device that presents it."""
+    # 1. It is a credential in force, from a trusted issuer.
+    credential = verify_credential(token, keys, now)
+
+    # 2. It is a voucher, for a key that a device may have.
+    vouched = credential.subject_as(VOUCHER_TYPE, _Vouched)
+    PublicKey.from_did(vouched.id)
+
+    # 3. Its issuer does not count on a status list, which nobody here would fetch.
+    if credential.status:
+        raise VerificationFailed(
+            "The voucher has a credentialStatus, which cannot be checked during onboarding",
+            "Issue it without one, and limit it with validUntil.",
+        )
+    return Voucher(vouched.id, vouched.security_level, vouched.profile, credential.issuer)

@@ -1,5 +1,6 @@
-"""DID documents for `did:key`, and the names under which keys sign."""
+"""DID documents, and the names under which keys sign."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fleettrust.errors import InvalidInput
@@ -15,7 +16,7 @@ def key_id(did: str) -> str:
 
 def signing_key_id(did: str, key: PublicKey) -> str:
     """The `kid` of `key`, as its own did:key or in the document that `web_document` makes for `did`."""
-    if did.startswith("did:web:"):
+    if did.startswith(("did:web:", "https://")):
         return f"{did}#{key.fingerprint}"
     if did != key.did:
         raise InvalidInput(f"This key cannot sign for {did[:80]!r}", "Use its own did:key, or a did:web.")
@@ -23,15 +24,17 @@ def signing_key_id(did: str, key: PublicKey) -> str:
 
 
 def did_document(did: str) -> dict[str, Any]:
-    method = {
-        "id": key_id(did),
-        "type": "JsonWebKey2020",
-        "controller": did,
-        "publicKeyJwk": PublicKey.from_did(did).jwk,
-    }
+    """The document of a did:key."""
+    return document_listing(did, {key_id(did): PublicKey.from_did(did)}, _RELATIONSHIPS)
+
+
+def document_listing(did: str, keys: Mapping[str, PublicKey], relationships: Iterable[str]) -> dict[str, Any]:
     return {
         "@context": ["https://www.w3.org/ns/did/v1", "https://w3id.org/security/suites/jws-2020/v1"],
         "id": did,
-        "verificationMethod": [method],
-        **{relationship: [method["id"]] for relationship in _RELATIONSHIPS},
+        "verificationMethod": [
+            {"id": kid, "type": "JsonWebKey2020", "controller": did, "publicKeyJwk": key.jwk}
+            for kid, key in keys.items()
+        ],
+        **{relationship: list(keys) for relationship in relationships},
     }

@@ -1,7 +1,10 @@
-"""Unpadded base64url and bounded JSON, as JOSE uses them."""
+"""Unpadded base64url, and JSON and gzip with bounds."""
 
 import binascii
+import gzip
 import hashlib
+import io
+import zlib
 from typing import TypeVar
 
 import msgspec
@@ -39,3 +42,23 @@ def parse_json(data: bytes | str, shape: type[T], what: str) -> T:
         raise InvalidInput(f"{what} is nested too deeply") from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise InvalidInput(f"{what} is malformed: {str(error)[:200]}") from None
+
+
+def convert(value: object, shape: type[T], what: str) -> T:
+    """As `parse_json`, for JSON that is already decoded."""
+    try:
+        return msgspec.convert(value, shape)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InvalidInput(f"{what} is malformed: {str(error)[:200]}") from None
+
+
+def gunzip(data: bytes, limit: int, what: str) -> bytes:
+    """Decompress `data`, stopping as soon as it passes `limit` bytes."""
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
+            plain = file.read(limit + 1)
+    except (EOFError, OSError, zlib.error):
+        raise InvalidInput(f"{what} is not whole gzip data") from None
+    if len(plain) > limit:
+        raise InvalidInput(f"{what} is larger than {limit:,} bytes once decompressed")
+    return plain

@@ -1,4 +1,4 @@
-"""Compact JSON Web Signatures (RFC 7515), with EdDSA and ES256 alone."""
+"""Compact JSON Web Signatures (RFC 7515), with EdDSA and ECDSA alone."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -68,7 +68,9 @@ class Jws:
     def verify(self, key: PublicKey | None = None) -> None:
         """Check the signature with `key`, or with the did:key that the header names."""
         key = key or PublicKey.from_did(self.signer)
-        if self.header.alg != key.algorithm:
+        # RFC 9864 gives EdDSA on this curve a second name, which newer libraries prefer.
+        algorithm = "EdDSA" if self.header.alg == "Ed25519" else self.header.alg
+        if algorithm != key.algorithm:
             raise VerificationFailed(
                 f"The algorithm {self.header.alg[:20]!r} is not the key's", f"Sign with {key.algorithm}."
             )

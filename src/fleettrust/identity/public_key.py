@@ -1,7 +1,8 @@
-"""Ed25519 and P-256 public keys, and their `did:key` form."""
+"""Public keys, and their JWK, Multikey and `did:key` forms."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import base58
 from cryptography.exceptions import InvalidSignature
@@ -15,61 +16,89 @@ from fleettrust.errors import InvalidInput
 from fleettrust.identity.encoding import b64, digest, unb64
 
 Algorithm = Literal["EdDSA", "ES256"]
+"""What a device may sign with."""
+IssuerAlgorithm = Algorithm | Literal["ES384", "ES512"]
+"""A manufacturer's signing service may also use the larger curves."""
 
-_DID_PREFIX = "did:key:z"
-_LONGEST_DID = 64
-_MULTICODEC: dict[Algorithm, bytes] = {"EdDSA": b"\xed\x01", "ES256": b"\x80\x24"}
-_KEY_BYTES: dict[Algorithm, int] = {"EdDSA": 32, "ES256": 33}
-_SIGNATURE_BYTES = 64
+
+class _Curve(NamedTuple):
+    name: str
+    curve: ec.EllipticCurve
+    hash: hashes.HashAlgorithm
+    width: int
+
+
+_CURVES: dict[IssuerAlgorithm, _Curve] = {
+    "ES256": _Curve("P-256", ec.SECP256R1(), hashes.SHA256(), 32),
+    "ES384": _Curve("P-384", ec.SECP384R1(), hashes.SHA384(), 48),
+    "ES512": _Curve("P-521", ec.SECP521R1(), hashes.SHA512(), 66),
+}
+_MULTICODEC: dict[IssuerAlgorithm, bytes] = {
+    "EdDSA": b"\xed\x01",
+    "ES256": b"\x80\x24",
+    "ES384": b"\x81\x24",
+    "ES512": b"\x82\x24",
+}
+_KEY_BYTES = {"EdDSA": 32} | {algorithm: 1 + curve.width for algorithm, curve in _CURVES.items()}
+_DEVICE_ALGORITHMS = get_args(Algorithm)
+_DID_PREFIX = "did:key:"
+_LONGEST_MULTIKEY = 96
 
 
 @dataclass(frozen=True, slots=True)
 class PublicKey:
-    algorithm: Algorithm
+    algorithm: IssuerAlgorithm
     raw: bytes
-    """32 bytes for Ed25519; a compressed point of 33 for P-256."""
+    """32 bytes for Ed25519; a compressed point for the other curves."""
 
     @classmethod
     def from_did(cls, did: str) -> Self:
-        digits = did.removeprefix(_DID_PREFIX)
-        if digits != did and len(did) <= _LONGEST_DID and digits.isascii() and digits.isalnum():
-            try:
-                decoded = base58.b58decode(digits)
-            except ValueError:
-                decoded = b""
-            for algorithm, codec in _MULTICODEC.items():
-                if decoded[:2] == codec and len(decoded) == 2 + _KEY_BYTES[algorithm]:
-                    return cls(algorithm, decoded[2:])
+        """The key of a did:key that a device may have."""
+        if did.startswith(_DID_PREFIX):
+            with suppress(InvalidInput):
+                key = cls.from_multikey(did.removeprefix(_DID_PREFIX))
+                if key.algorithm in _DEVICE_ALGORITHMS:
+                    return key
         raise InvalidInput(f"{did[:80]!r} is not a did:key of an Ed25519 or P-256 key")
 
     @classmethod
+    def from_multikey(cls, text: str) -> Self:
+        if text.startswith("z") and len(text) <= _LONGEST_MULTIKEY and text.isascii() and text.isalnum():
+            with suppress(ValueError):
+                decoded = base58.b58decode(text[1:])
+                for algorithm, codec in _MULTICODEC.items():
+                    if decoded[:2] == codec and len(decoded) == 2 + _KEY_BYTES[algorithm]:
+                        return cls(algorithm, decoded[2:])
+        raise InvalidInput(f"{text[:100]!r} is not an Ed25519, P-256, P-384 or P-521 key")
+
+    @classmethod
     def from_p256(cls, key: ec.EllipticCurvePublicKey) -> Self:
-        point = key.public_bytes(serialization.Encoding.X962, serialization.PublicFormat.CompressedPoint)
-        return cls("ES256", point)
+        return cls("ES256", _compressed(key))
 
     @classmethod
     def from_jwk(cls, jwk: dict[str, Any]) -> Self:
-        try:
+        with suppress(AttributeError, KeyError, ValueError):
             if (jwk["kty"], jwk["crv"]) == ("OKP", "Ed25519") and len(raw := unb64(jwk["x"])) == 32:
                 return cls("EdDSA", raw)
-            if (jwk["kty"], jwk["crv"]) == ("EC", "P-256"):
-                point = b"\x04" + unb64(jwk["x"]) + unb64(jwk["y"])
-                return cls.from_p256(ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), point))
-        except (AttributeError, KeyError, ValueError):
-            pass
-        raise InvalidInput("The JWK is not an Ed25519 or P-256 public key")
+            for algorithm, curve in _CURVES.items():
+                if (jwk["kty"], jwk["crv"]) == ("EC", curve.name):
+                    point = b"\x04" + unb64(jwk["x"]) + unb64(jwk["y"])
+                    key = ec.EllipticCurvePublicKey.from_encoded_point(curve.curve, point)
+                    return cls(algorithm, _compressed(key))
+        raise InvalidInput("The JWK is not an Ed25519, P-256, P-384 or P-521 public key")
 
     @property
     def did(self) -> str:
-        return _DID_PREFIX + base58.b58encode(_MULTICODEC[self.algorithm] + self.raw).decode()
+        return f"{_DID_PREFIX}z{base58.b58encode(_MULTICODEC[self.algorithm] + self.raw).decode()}"
 
     @property
     def jwk(self) -> dict[str, str]:
         """The required members alone, in the order that RFC 7638 hashes them."""
         if self.algorithm == "EdDSA":
             return {"crv": "Ed25519", "kty": "OKP", "x": b64(self.raw)}
-        point = self._p256().public_numbers()
-        return {"crv": "P-256", "kty": "EC", "x": b64(point.x.to_bytes(32)), "y": b64(point.y.to_bytes(32))}
+        curve, point = _CURVES[self.algorithm], self._point().public_numbers()
+        x, y = point.x.to_bytes(curve.width), point.y.to_bytes(curve.width)
+        return {"crv": curve.name, "kty": "EC", "x": b64(x), "y": b64(y)}
 
     @property
     def fingerprint(self) -> str:
@@ -79,20 +108,27 @@ class PublicKey:
 
     def verifies(self, signature: bytes, message: bytes) -> bool:
         """Whether `signature`, in JOSE form, is this key's over `message`."""
-        if len(signature) != _SIGNATURE_BYTES:
+        curve = _CURVES.get(self.algorithm)
+        half = curve.width if curve else 32
+        if len(signature) != 2 * half:
             return False
         try:
-            if self.algorithm == "EdDSA":
-                crypto_sign_open(signature + message, self.raw)
+            if curve:
+                der = encode_dss_signature(int.from_bytes(signature[:half]), int.from_bytes(signature[half:]))
+                self._point().verify(der, message, ec.ECDSA(curve.hash))
             else:
-                der = encode_dss_signature(int.from_bytes(signature[:32]), int.from_bytes(signature[32:]))
-                self._p256().verify(der, message, ec.ECDSA(hashes.SHA256()))
+                crypto_sign_open(signature + message, self.raw)
         except (BadSignatureError, InvalidSignature, InvalidInput):
             return False
         return True
 
-    def _p256(self) -> ec.EllipticCurvePublicKey:
+    def _point(self) -> ec.EllipticCurvePublicKey:
+        curve = _CURVES[self.algorithm]
         try:
-            return ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), self.raw)
+            return ec.EllipticCurvePublicKey.from_encoded_point(curve.curve, self.raw)
         except ValueError:
-            raise InvalidInput("The key is not a point on P-256") from None
+            raise InvalidInput(f"The key is not a point on {curve.name}") from None
+
+
+def _compressed(key: ec.EllipticCurvePublicKey) -> bytes:
+    return key.public_bytes(serialization.Encoding.X962, serialization.PublicFormat.CompressedPoint)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from hashlib import sha256
 
-from fleettrust.errors import VerificationFailed
+from fleettrust.errors import InvalidInput, VerificationFailed
 
 HASH_BYTES = 32
 EMPTY_ROOT = sha256().digest()
@@ -64,18 +64,28 @@ class MerkleTree:
             self.size += 1
 
     def root(self, size: int) -> bytes:
+        self._require(0, size)
         return self._subtree(0, size) if size else EMPTY_ROOT
 
     def inclusion_proof(self, index: int, size: int) -> list[bytes]:
+        self._require(index, size)
+        if index == size:
+            raise InvalidInput(f"Entry {index} is outside a log of {size}")
         return self._siblings(index, 0, size)
 
     def consistency_proof(self, old_size: int, size: int) -> list[bytes]:
+        self._require(old_size, size)
         if old_size in (0, size):
             return []
         # The path from the old tree's last full subtree, which the verifier has only if it is the whole.
         width = old_size & -old_size
         start = [] if width == old_size else [self._subtree(old_size - width, old_size)]
         return start + self._siblings(old_size - 1, width.bit_length() - 1, size)
+
+    def _require(self, position: int, size: int) -> None:
+        # A hash over leaves that are not there yet would be cached, and spoil later proofs.
+        if not 0 <= position <= size <= self.size:
+            raise InvalidInput(f"A log of {self.size} entries has no range from {position} to {size}")
 
     def _siblings(self, index: int, from_height: int, size: int) -> list[bytes]:
         siblings = []
@@ -101,6 +111,8 @@ class MerkleTree:
 
 def _climb(node: bytes, position: int, last: int, proof: Sequence[bytes]) -> tuple[bytes, bytes]:
     """The root that `proof` leads to from `node`, and the root of the tree that ends with `node`."""
+    if any(len(part) != HASH_BYTES for part in (node, *proof)):
+        raise VerificationFailed("The Merkle proof holds something that is not a SHA-256 hash")
     whole = prefix = node
     for sibling in proof:
         if last == 0:
@@ -120,13 +132,13 @@ def _climb(node: bytes, position: int, last: int, proof: Sequence[bytes]) -> tup
 def verify_inclusion(leaf: bytes, index: int, size: int, proof: Sequence[bytes], root: bytes) -> None:
     if not 0 <= index < size:
         raise VerificationFailed(f"Entry {index} is outside a log of {size}")
-    if any(len(node) != HASH_BYTES for node in (leaf, *proof)):
-        raise VerificationFailed("The Merkle proof holds something that is not a SHA-256 hash")
     if _climb(leaf, index, size - 1, proof)[0] != root:
         raise VerificationFailed(f"Entry {index} is not in the log that the checkpoint signs")
 
 
-def verify_consistency(old_size: int, old_root: bytes, size: int, root: bytes, proof: Sequence[bytes]) -> None:
+def verify_consistency(
+    old_size: int, old_root: bytes, size: int, root: bytes, proof: Sequence[bytes]
+) -> None:
     if not 0 < old_size <= size:
         raise VerificationFailed(f"A log of {size} entries cannot extend one of {old_size}")
     if old_size == size:

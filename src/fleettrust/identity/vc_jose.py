@@ -1,0 +1,184 @@
+"""The W3C data model 2.0 for credentials and presentations, secured with JOSE. No I/O."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from msgspec import Meta, Struct, field
+
+from fleettrust.errors import InvalidInput, VerificationFailed
+from fleettrust.identity import jws
+from fleettrust.identity.did import signing_key_id
+from fleettrust.identity.encoding import convert, parse_json
+from fleettrust.identity.public_key import PublicKey
+from fleettrust.identity.signer import Signer
+
+T = TypeVar("T")
+Keys = Mapping[str, PublicKey]
+"""Trusted keys by absolute id, `DID#name`. Each speaks for the DID in its id, and for no other."""
+Moment = Annotated[datetime, Meta(tz=True)]
+
+BASE_CONTEXT = "https://www.w3.org/ns/credentials/v2"
+MAX_TOKEN_BYTES = 4 * 1024 * 1024
+
+_PROPERTIES = {
+    *("@context", "id", "type", "name", "description", "issuer", "validFrom", "validUntil", "evidence"),
+    *("credentialSubject", "credentialStatus", "credentialSchema", "refreshService", "termsOfUse"),
+    *("relatedResource", "holder", "verifiableCredential"),
+    *("iss", "sub", "aud", "exp", "nbf", "iat", "jti", "nonce"),
+}
+
+
+def listed(value: T | list[T]) -> list[T]:
+    """JSON-LD writes a set of one without its brackets."""
+    return value if isinstance(value, list) else [value]
+
+
+def date_text(time: int) -> str:
+    try:
+        return datetime.fromtimestamp(time, UTC).isoformat().replace("+00:00", "Z")
+    except (OSError, OverflowError, ValueError):
+        raise InvalidInput(f"{time} is not a usable time", "Give seconds since 1970.") from None
+
+
+class Party(Struct):
+    id: str
+
+
+class Document(Struct, kw_only=True, rename="camel"):
+    """What credentials and presentations share."""
+
+    MEDIA: ClassVar[str]
+    TYPE: ClassVar[str]
+    AUTHOR: ClassVar[str]
+
+    context: str | list[Any] = field(name="@context")
+    type: str | list[str]
+    id: str | None = None
+    valid_from: Moment | None = None
+    valid_until: Moment | None = None
+    iss: str | None = None
+    aud: str | list[str] | None = None
+    iat: float | None = None
+    nbf: float | None = None
+    exp: float | None = None
+
+
+class Credential(Document, kw_only=True):
+    MEDIA = "vc"
+    TYPE = "VerifiableCredential"
+    AUTHOR = "issuer"
+
+    issuer: str
+    subject: dict[str, Any] | list[dict[str, Any]] = field(name="credentialSubject")
+    status: dict[str, Any] | list[dict[str, Any]] = field(name="credentialStatus", default_factory=list)
+
+    def subject_as(self, kind: str, shape: type[T]) -> T:
+        """The subject, if the credential is of type `kind`: one kind never passes for another."""
+        if kind not in listed(self.type):
+            raise VerificationFailed(f"The credential is not of type {kind}")
+        return convert(self.subject, shape, f"The subject of the {kind}")
+
+
+class Envelope(Struct):
+    id: Annotated[str, Meta(pattern=r"^data:application/vc\+[a-z-]+(;base64)?,.")]
+    """A data URL that holds a secured credential."""
+    type: str | list[str]
+
+
+class Presentation(Document, kw_only=True):
+    MEDIA = "vp"
+    TYPE = "VerifiablePresentation"
+    AUTHOR = "holder"
+
+    holder: str
+    nonce: str | None = None
+    unverified: Envelope | list[Envelope] = field(name="verifiableCredential", default_factory=list)
+    """The holder's signature says nothing of these: each has an issuer and a signature of its own."""
+
+
+D = TypeVar("D", bound=Document)
+
+
+def sign_document(signer: Signer, kind: type[Document], claims: dict[str, Any]) -> str:
+    if unknown := claims.keys() - _PROPERTIES:
+        raise InvalidInput(f"The data model has no property {min(unknown)[:60]!r}")
+    _read(kind, claims)
+    kid = signing_key_id(_author(kind, claims), signer.public_key)
+    return jws.sign(signer, f"{kind.MEDIA}+jwt", claims, cty=kind.MEDIA, kid=kid)
+
+
+def verify_document(token: str, kind: type[D], keys: Keys, now: float, *, audience: str | None = None) -> D:
+    # 1. It is a compact JWS of bounded size.
+    if len(token) > MAX_TOKEN_BYTES:
+        raise InvalidInput(f"The {kind.TYPE} is larger than {MAX_TOKEN_BYTES:,} bytes")
+    parsed = jws.Jws.parse(token.strip())
+
+    # 2. Its media types say what it is, so that nothing else that the key signed passes for it.
+    typ, cty = (re.sub("^application/", "", name.lower()) for name in (parsed.header.typ, parsed.header.cty))
+    if typ != f"{kind.MEDIA}+jwt" or cty not in ("", kind.MEDIA):
+        raise InvalidInput(
+            f"The media type (typ {typ[:40]!r}, cty {cty[:40]!r}) is not that of a {kind.TYPE}",
+            f"Set the header's typ to {kind.MEDIA}+jwt.",
+        )
+
+    # 3. A trusted key of the party that it names signed it, with that key's algorithm.
+    claims = parse_json(parsed.payload, dict[str, Any], f"The {kind.TYPE}")
+    author = _author(kind, claims)
+    parsed.verify(_key_of(author, parsed.header.kid, keys))
+
+    # 4. It follows the data model, and the JWT claims agree with it.
+    document = _read(kind, claims)
+
+    # 5. It is meant for everyone, or for us.
+    if document.aud is not None and audience not in listed(document.aud):
+        raise VerificationFailed(f"The {kind.TYPE} is addressed (aud) to another party")
+
+    # 6. It is in force, by the data model's dates and by the JWT's.
+    for start in (document.nbf, _seconds(document.valid_from)):
+        if start is not None and now < start:
+            raise VerificationFailed(f"The {kind.TYPE} is not valid yet", "Check its dates, and the clock.")
+    for end in (document.exp, _seconds(document.valid_until)):
+        if end is not None and now >= end:
+            raise VerificationFailed(f"The {kind.TYPE} has expired", f"Ask its {kind.AUTHOR} for a new one.")
+    return document
+
+
+def _seconds(moment: datetime | None) -> float | None:
+    return None if moment is None else moment.timestamp()
+
+
+def _author(kind: type[Document], claims: dict[str, Any]) -> str:
+    named = claims.get(kind.AUTHOR)
+    return named if isinstance(named, str) else convert(named, Party, f"The {kind.AUTHOR}").id
+
+
+def _key_of(author: str, kid: str, keys: Keys) -> PublicKey:
+    """`kid` may be absolute, relative or a thumbprint, and may be left out where there is just one key."""
+    own = {name: key for name, key in keys.items() if name.partition("#")[0] == author}
+    if not own:
+        raise VerificationFailed(f"{author[:120]!r} is not among those trusted to sign this")
+    if named := own.get(kid) or own.get(author + kid):
+        return named
+    for key in own.values():
+        if (len(own) == 1 and kid in ("", author)) or kid == key.fingerprint:
+            return key
+    raise VerificationFailed(
+        f"{author[:120]!r} has no known key {kid[:200]!r}",
+        "Set the header's kid to the id of a key under assertionMethod in its DID document.",
+    )
+
+
+def _read(kind: type[D], claims: dict[str, Any]) -> D:
+    if "vc" in claims or "vp" in claims:
+        raise InvalidInput("The claims vc and vp belong to version 1.1 of the data model", "Use version 2.0.")
+    author = _author(kind, claims)
+    document = convert(claims | {kind.AUTHOR: author}, kind, f"The {kind.TYPE}")
+    if listed(document.context)[:1] != [BASE_CONTEXT]:
+        raise InvalidInput(f"The first @context is not {BASE_CONTEXT}")
+    if kind.TYPE not in listed(document.type):
+        raise InvalidInput(f"The type does not include {kind.TYPE}")
+    if document.iss not in (None, author):
+        raise VerificationFailed(f"The claim iss is not the {kind.AUTHOR}")
+    return document
