@@ -1,0 +1,3 @@
+import { DecisionLog } from "./contract";
+
+export const contracts = [DecisionLog];
