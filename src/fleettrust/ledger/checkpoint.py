@@ -17,6 +17,11 @@ _SIGNATURE = re.compile(rf"— ([^\s+]+) ({_BASE64})")
 _VERIFIER_KEY = re.compile(r"([^\s+]+)\+([0-9a-f]{8})\+([A-Za-z0-9+/]{44})")
 
 
+def _line(text: str) -> bytes:
+    # A command line can hold bytes that are not UTF-8. They are to fail the check, not the encoding.
+    return f"{text}\n".encode(errors="surrogatepass")
+
+
 @dataclass(frozen=True, slots=True)
 class NoteKey:
     """An Ed25519 key under the name with which it signs notes."""
@@ -35,7 +40,7 @@ class NoteKey:
 
     @property
     def id(self) -> bytes:
-        return sha256(f"{self.name}\n".encode() + _ED25519 + self.key.raw).digest()[:4]
+        return sha256(_line(self.name) + _ED25519 + self.key.raw).digest()[:4]
 
     def __str__(self) -> str:
         return f"{self.name}+{self.id.hex()}+{b64encode(_ED25519 + self.key.raw).decode()}"
@@ -47,7 +52,7 @@ class NoteKey:
             if (match := _SIGNATURE.fullmatch(line)) and match[1] == self.name:
                 signature = b64decode(match[2])
                 if signature[:4] == self.id:
-                    return self.key.verifies(signature[4:], f"{text}\n".encode())
+                    return self.key.verifies(signature[4:], _line(text))
         return False
 
 
@@ -70,7 +75,9 @@ class Checkpoint:
         """Read a note that one of `keys` signed, under the log's origin as its name."""
         checkpoint = cls.parse(note)
         if not any(NoteKey(checkpoint.origin, key).signed(note) for key in keys):
-            raise VerificationFailed(f"The checkpoint of size {checkpoint.size} is not signed by the log's key")
+            raise VerificationFailed(
+                f"The checkpoint of size {checkpoint.size} is not signed by the log's key"
+            )
         return checkpoint
 
     def sign(self, signer: Signer) -> str:
