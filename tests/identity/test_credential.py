@@ -18,6 +18,7 @@ from fleettrust.identity.vc_jose import (
     BASE_CONTEXT,
     MAX_TOKEN_BYTES,
     Presentation,
+    claimed_issuer,
     sign_document,
     verify_document,
 )
@@ -130,6 +131,7 @@ def test_refusals_name_their_cause(header, claims, reason):
 )
 def test_other_libraries_spellings_give_the_same_voucher(header, claims):
     token = amended(ISSUER, voucher(level=3), header, claims) + "\r\n"
+    assert claimed_issuer(token) == ISSUER.did
     assert verify_voucher(token, KEYS, NOW) == Voucher(DEVICE.did, 3, None, ISSUER.did)
 
 

@@ -145,6 +145,13 @@ def verify_document(token: str, kind: type[D], keys: Keys, now: float, *, audien
     return document
 
 
+def claimed_issuer(token: str) -> str:
+    """Whose keys to verify a credential with. Its `kid` may not say, being relative or a thumbprint."""
+    return _author(
+        Credential, parse_json(jws.Jws.parse(token.strip()).payload, dict[str, Any], "The payload")
+    )
+
+
 def _seconds(moment: datetime | None) -> float | None:
     return None if moment is None else moment.timestamp()
 
