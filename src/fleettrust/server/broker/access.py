@@ -24,11 +24,11 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """What one client may cost the embedded broker."""
 
     packet_bytes: int = 1024 * 1024
-    """The largest packet from an account."""
+    """The largest message from an account, with its topic."""
     login_seconds: float = 10
     """For the TLS handshake, and again for CONNECT."""
     guest_rate: float = 50
-    """A guest's packets, or an account's requests, in a second. Faster ones wait."""
+    """A guest's packets, or a device's requests and subscriptions, in a second. Faster ones wait."""
     guest_burst: int = 200
     guest_subscriptions: int = 16
     guest_connections: int = 10_000

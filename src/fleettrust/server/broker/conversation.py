@@ -13,7 +13,7 @@ from amqtt.errors import AMQTTError, CodecError, MQTTError, NoDataError
 from amqtt.mqtt import connack, packet_class
 from amqtt.mqtt.connect import ConnectPacket
 from amqtt.mqtt.disconnect import DisconnectPacket
-from amqtt.mqtt.packet import MQTTFixedHeader, MQTTPacket
+from amqtt.mqtt.packet import PUBLISH, MQTTFixedHeader, MQTTPacket
 from amqtt.mqtt.pingreq import PingReqPacket
 from amqtt.mqtt.pingresp import PingRespPacket
 from amqtt.mqtt.puback import PubackPacket
@@ -29,6 +29,7 @@ from amqtt.mqtt.unsubscribe import UnsubscribePacket
 from fleettrust.protocol.topics import GUEST_USER, REQUESTS
 from fleettrust.server.broker.access import GUEST_PACKET_BYTES
 from fleettrust.server.broker.exchange import Exchange
+from fleettrust.server.broker.interface import BACKEND_USER
 from fleettrust.server.broker.session import Message, Session
 
 Packet = MQTTPacket[Any, Any, MQTTFixedHeader]
@@ -74,6 +75,9 @@ class Conversation:
             try:
                 await self._serve(session, patience=1.5 * connect.keep_alive or None)
                 will = None
+            except asyncio.CancelledError:
+                will = None  # the broker stops; the client did not fail
+                raise
             finally:
                 if self._holds(session):  # else it lost access or was replaced, and has no last word
                     self._exchange.close(session)
@@ -94,31 +98,35 @@ class Conversation:
         return session.transport is self._writer.transport
 
     async def _serve(self, session: Session, patience: float | None) -> None:
-        is_guest = session.user == GUEST_USER
+        publish_bytes = GUEST_PACKET_BYTES if session.user == GUEST_USER else self._limits.packet_bytes
         while True:
             async with asyncio.timeout(patience):
                 if not self._writer.is_closing():
                     await self._writer.drain()  # who does not read is not listened to
-                packet = await self._read(GUEST_PACKET_BYTES if is_guest else self._limits.packet_bytes)
+                packet = await self._read(publish_bytes)
             if isinstance(packet, DisconnectPacket):
                 return
-            await self._pace(_cost(packet, is_guest))
+            await self._pace(_cost(packet, session.user))
             if not self._holds(session):
                 return
             self._handle(session, packet)
 
-    async def _read(self, most_bytes: int) -> Packet:
+    async def _read(self, publish_bytes: int) -> Packet:
         header = await MQTTFixedHeader.from_stream(StreamReaderAdapter(self._reader))
-        if header is None or header.remaining_length > most_bytes:
-            raise MQTTError("No packet, or too large a one")
+        if header is None:
+            raise EOFError
+        if header.remaining_length > (publish_bytes if header.packet_type == PUBLISH else GUEST_PACKET_BYTES):
+            raise MQTTError("The packet is too large")
         body = BufferReader(await self._reader.readexactly(header.remaining_length))
         return await packet_class(header).from_stream(body, header)
 
     async def _pace(self, cost: int) -> None:
         """Hold a client to its rate, and give the others a turn."""
         now, limits = time.monotonic(), self._limits
-        self._paid_until = max(self._paid_until, now) + cost / limits.guest_rate
+        self._paid_until = max(self._paid_until, now) + min(cost, limits.guest_burst) / limits.guest_rate
         wait = self._paid_until - now - limits.guest_burst / limits.guest_rate
+        if wait > 0 and self._writer.is_closing():
+            raise EOFError
         self._packets_read += 1
         if wait > 0 or self._packets_read % _PACKETS_IN_A_TURN == 0:
             await asyncio.sleep(wait)
@@ -175,11 +183,12 @@ class Conversation:
                 session.deliver(message._replace(qos=min(qos, message.qos)))
 
 
-def _cost(packet: Packet, is_guest: bool) -> int:
+def _cost(packet: Packet, user: str) -> int:
     """How much of the guest rate a packet uses."""
+    is_guest = user == GUEST_USER
     if isinstance(packet, PublishPacket):
         return is_guest or (packet.topic_name or "").startswith(REQUESTS)
-    if is_guest and isinstance(packet, SubscribePacket | UnsubscribePacket) and packet.payload:
+    if user != BACKEND_USER and isinstance(packet, SubscribePacket | UnsubscribePacket) and packet.payload:
         return max(1, len(packet.payload.topics))
     return is_guest
 

@@ -7,9 +7,11 @@ the newcomer's password, lets wills past its topic rules, and compares each mess
 import asyncio
 import errno
 import ssl
+import sys
 from asyncio.sslproto import SSLProtocol
 from collections import OrderedDict
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 
 from fleettrust.errors import InvalidInput
@@ -22,6 +24,21 @@ from fleettrust.server.broker.session import Message
 
 _FLUSH_SECONDS = 1.0
 _BACKLOG = 1024
+
+
+def _claim_sockets() -> int:
+    """Lift the process's limit on open files as far as it may go, and say how many the broker can use."""
+    if sys.platform == "win32":
+        return sys.maxsize
+    import resource
+
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(ValueError, OSError):  # macOS states a hard limit that it does not grant
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if files == resource.RLIM_INFINITY:
+        return sys.maxsize
+    return files - min(files // 4, 4 * _BACKLOG)  # the rest is for the database and for bursts
 
 
 class _Link(SSLProtocol):
@@ -91,6 +108,7 @@ class EmbeddedBroker:
         self._certificate = certificate
         self._key = key
         self._limits = limits or Limits()
+        self._most_links = 0
         self._exchange: Exchange | None = None
         self._listener: asyncio.Server | None = None
         self._links: set[_Link] = set()
@@ -100,6 +118,7 @@ class EmbeddedBroker:
 
     async def start(self, on_request: Callable[[Inbound], None]) -> None:
         context = self._tls_context()
+        self._most_links = _claim_sockets()
         exchange = self._exchange = Exchange(self._accounts, self._limits, on_request)
         try:
             self._listener = await asyncio.get_running_loop().create_server(
@@ -146,9 +165,11 @@ class EmbeddedBroker:
     def _admit(self, link: _Link) -> None:
         self._links.add(link)
         self._strangers[link] = None
-        # Refusing the newest would let a few idle sockets lock every device out.
-        if self._listener is None or len(self._strangers) > self._limits.guest_connections:
-            self._strangers.popitem(last=self._listener is None)[0].socket.abort()
+        if self._listener is None:
+            link.socket.abort()
+        elif len(self._strangers) > self._limits.guest_connections or len(self._links) > self._most_links:
+            # Refusing the newest instead would let idle sockets lock every device out.
+            self._strangers.popitem(last=False)[0].socket.abort()
 
     def _tls_context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -11,6 +11,7 @@ from fleettrust.protocol.topics import APPLICATION_ROOT
 from fleettrust.server.broker.session import Message, Session
 
 _EVERY_DEVICE = "+"
+_RETAINED_TOPICS_OF_A_DEVICE = 1000
 
 
 def _shelf(topic: str) -> str:
@@ -62,7 +63,8 @@ class Router:
         shelf = self._retained.setdefault(_shelf(message.topic), {})
         if replaced := shelf.pop(message.topic, None):
             self._retained_bytes[replaced[0]] -= replaced[1].size
-        if message.payload and self._retained_bytes[author] + message.size <= allowance:
+        fits = self._retained_bytes[author] + message.size <= allowance
+        if message.payload and fits and len(shelf) < _RETAINED_TOPICS_OF_A_DEVICE:
             shelf[message.topic] = author, message
             self._retained_bytes[author] += message.size
         if not shelf:

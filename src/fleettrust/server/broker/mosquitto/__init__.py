@@ -1,0 +1,1 @@
+"""Eclipse Mosquitto as the broker, steered through its dynamic security plugin."""

@@ -1,0 +1,102 @@
+import logging
+from contextlib import ExitStack
+
+import pytest
+
+from fleettrust.errors import InvalidInput
+from fleettrust.server.broker.embedded import EmbeddedBroker
+from fleettrust.server.broker.mosquitto.broker import MosquittoBroker
+from fleettrust.server.broker.mosquitto.installation import (
+    find_mosquitto,
+    running_mosquitto,
+    write_configuration,
+)
+from fleettrust.server.certificates import create_authority, issue_certificate
+from tests.broker.rig import Rig
+
+
+class EmbeddedRig(Rig):
+    def __init__(self, pems):
+        super().__init__(pems["ca"])
+        self._files = {"certificate": pems["certificate"], "key": pems["key"]}
+        self.restart()
+
+    def new_broker(self, port, limits=None):
+        return EmbeddedBroker(self.table, bind="127.0.0.1", port=port, limits=limits, **self._files)
+
+    def restart(self, meanwhile=lambda: None, limits=None):
+        if self.broker:
+            self.run(self.broker.stop())
+        meanwhile()
+        self.broker = self.serve(self.new_broker(self.port or 0, limits))
+        self.port = self.broker.port
+
+
+class MosquittoRig(Rig):
+    def __init__(self, pems, folder):
+        super().__init__(pems["ca"])
+        self.folder = folder
+        self.settings = write_configuration(folder, port=0, **pems)
+        self.port = self.settings.port
+        self._running = ExitStack()
+        self.restart()
+
+    def start_server(self):
+        self.broker = self.serve(MosquittoBroker(self.table, self.settings))
+
+    def restart(self, meanwhile=lambda: None):
+        self._running.close()
+        meanwhile()
+        self.process = self._running.enter_context(running_mosquitto(self.folder))
+
+    def close(self):
+        with self._running:
+            super().close()
+
+
+@pytest.fixture(scope="session")
+def pems(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+    ca, ca_key = create_authority()
+    certificate, key = issue_certificate(ca, ca_key, ["127.0.0.1"])
+    contents = {"ca": ca, "certificate": certificate, "key": key}
+    for name, content in contents.items():
+        (folder / name).write_bytes(content)
+    return {name: folder / name for name in contents}
+
+
+@pytest.fixture(autouse=True)
+def _no_tracebacks(caplog):
+    yield
+    records = caplog.get_records("call") + caplog.get_records("teardown")
+    assert not [r.getMessage() for r in records if r.levelno >= logging.ERROR]
+
+
+@pytest.fixture
+def embedded(pems):
+    rig = EmbeddedRig(pems)
+    yield rig
+    rig.close()
+
+
+@pytest.fixture
+def bare_mosquitto(pems, tmp_path):
+    """A Mosquitto that no server has joined yet."""
+    try:
+        find_mosquitto()
+    except InvalidInput:
+        pytest.skip("mosquitto is not installed")
+    rig = MosquittoRig(pems, tmp_path / "a home" / "mosquitto")
+    yield rig
+    rig.close()
+
+
+@pytest.fixture
+def mosquitto(bare_mosquitto):
+    bare_mosquitto.start_server()
+    return bare_mosquitto
+
+
+@pytest.fixture(params=["embedded", "mosquitto"])
+def rig(request):
+    return request.getfixturevalue(request.param)
