@@ -105,8 +105,8 @@ def verify_evidence(evidence: TpmEvidence, key: PublicKey, roots: Sequence[bytes
 def make_challenge(evidence: TpmEvidence, secret: bytes) -> TpmChallenge:
     """Seal `secret` so that only a TPM with both the endorsement key and the attestation key opens it.
 
-    A secret must serve this evidence alone. If it is derived, derive it from the whole of `evidence`:
-    otherwise a genuine TPM could open it on behalf of a forged attestation key or a borrowed certificate.
+    Call it only for evidence that verified. A derived secret must depend on both the hardware identity and
+    the device's key, or one honest answer would also serve a software key or a borrowed certificate.
     """
     from fleettrust.identity.attestation_chain import endorsement_key
     from fleettrust.identity.attestation_tpm import PublicArea, make_credential

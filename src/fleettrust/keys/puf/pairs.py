@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from fleettrust.keys.puf import polar
 from fleettrust.keys.puf.polar import Bits
 
-# Cells a power of two apart share their bit line and their place in any shorter pattern.
-STRIDES = (64, 32, 128, 256, 16, 512, 8, 1024, 2048, 4096, 8192)
+# Cells a power of two apart share their bit line and their place in any shorter pattern. The last
+# three suit a chip whose cells resemble their neighbours instead.
+STRIDES = (64, 32, 128, 256, 16, 512, 8, 1024, 2048, 4096, 8192, 4, 2, 1)
 MOST_PAIRS = 4096
 _ENOUGH_PAIRS = 2048
 
