@@ -17,7 +17,7 @@ from fleettrust.scoring.markov import Chain
 from fleettrust.scoring.policy import Policy
 from fleettrust.scoring.storage import NamedBase
 
-_RECIPE = 1  # raise it with any change to how the default base is fitted, so that no cache outlives it
+_RECIPE = 2  # raise it with any change to how the default base is fitted, so that no cache outlives it
 
 
 def fit_base(name: str, policy: Policy, rows: Floats, labels: Floats, label_noise: float) -> NamedBase:
@@ -37,7 +37,7 @@ def default_base(name: str, policy: Policy, chain: Chain, cache: Path) -> NamedB
         # The rule is a sum of one term for each feature. Trees that each keep to one feature fit it more
         # closely than five times as many free ones.
         alone = str([[column] for column in range(len(FEATURES))])
-        model.set_params(n_estimators=48, max_depth=5, learning_rate=1, interaction_constraints=alone)
+        model.set_params(n_estimators=128, max_depth=6, learning_rate=0.3, interaction_constraints=alone)
     rows, labels = prior.synthetic_prior(policy, chain.stationary())
     fitted = FittedBase.fit(model, rows, labels, prior.LABEL_NOISE, seed=0)
     data = storage.encode(NamedBase(name, policy.directions, fitted), None)
