@@ -17,6 +17,7 @@ from fleettrust.tables.source import MAX_LINE, read_block
 
 # The comma is late so that a lone column of decimal commas stays whole.
 _SEPARATORS = "\t;,|"
+_SPACE_AFTER_QUOTE = re.compile(r'"(?<!"") +(?=\n)')
 
 
 def read_delimited(text: IO[str], name: str, wanted: Wanted) -> Grid:
@@ -92,7 +93,7 @@ class _Body:
         return rows
 
     def _quoted(self, block: str) -> pl.DataFrame:
-        lines = io.StringIO(block.replace('" \n', '"\n')).readlines()
+        lines = io.StringIO(_SPACE_AFTER_QUOTE.sub('"', block)).readlines()
         # A quoted cell may run on past the end of the block.
         rest = (line.replace(JOINT, "") for line in iter(partial(self.text.readline, MAX_LINE), ""))
         reader = csv.reader(chain(lines, rest), delimiter=self.separator, skipinitialspace=True, strict=True)

@@ -13,8 +13,9 @@ _FORMULA = '(^|[;\t\r\n])([\\s"]*[=+@\\-\uff1d\uff0b\uff20\uff0d])'
 _ROWS_AT_ONCE = 1000
 
 
-def inert(text: pl.Expr) -> pl.Expr:
-    return text.str.replace_all(_FORMULA, "${1}'${2}")
+def inert(text: pl.Series) -> pl.Series:
+    # Searching is several times quicker than replacing, and seldom finds anything.
+    return text.str.replace_all(_FORMULA, "${1}'${2}") if text.str.contains(_FORMULA).any() else text
 
 
 def csv_stream(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[bytes]:

@@ -1,8 +1,10 @@
 """JSON Lines, or one JSON array of objects."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import IO, Any
 
 import msgspec
@@ -15,8 +17,9 @@ from fleettrust.tables.source import read_block
 MAX_DOCUMENT = 1 << 28  # characters, for JSON that must be read whole
 MAX_KEYS = 10_000
 
-_Objects = Iterator[tuple[list[int], list[dict[str, Any]]]]  # batches, with each object's row number
-_decode = msgspec.json.Decoder(dict[str, Any]).decode
+_Batch = tuple[Sequence[int], bytes]  # row numbers, and a sound JSON object for each, one to a line
+_decode_lines = msgspec.json.Decoder(dict[str, Any]).decode_lines
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 def read_document(text: IO[str], name: str) -> Any:
@@ -30,24 +33,15 @@ def read_document(text: IO[str], name: str) -> Any:
 
 
 def read_json_rows(text: IO[str], name: str, is_array: bool) -> Grid:
-    if is_array:
-        objects = partial(_array_objects, read_document(text, name), name)
-    else:
-        objects = partial(_line_objects, text, name)
     # A key may first appear on the last line, and an absent column is not read like an empty one.
-    keys: dict[str, Any] = {}
-    for _, batch in objects():
-        for item in batch:
-            keys.update(item)
-        if len(keys) > MAX_KEYS:
-            raise InvalidInput(f"{name} has over {MAX_KEYS:,} different keys", "Give one object to a row")
-    headers = list(keys)
-    return Grid(name, [key.strip() for key in headers], partial(_batches, objects, headers))
+    # So one pass checks the file and collects its keys, and a second reads the cells.
+    keys, batches = _scan_array(text, name) if is_array else _scan_lines(text, name)
+    return Grid(name, [key.strip() for key in keys], partial(_cells, batches, keys))
 
 
 def _parse(content: str, name: str, first_line: int) -> Any:
     try:
-        value = json.loads(content)
+        value = json.loads(content, parse_constant=str)
         json.dumps(value, ensure_ascii=False).encode()  # half a surrogate pair is not text
     except json.JSONDecodeError as error:
         raise InvalidInput(
@@ -68,43 +62,63 @@ def _as_object(value: Any, name: str, row: int) -> dict[str, Any]:
     return value
 
 
-def _array_objects(items: list[Any], name: str) -> _Objects:
-    for start in range(0, len(items), BATCH_ROWS):
-        rows = list(range(start + 1, min(start + BATCH_ROWS, len(items)) + 1))
-        yield rows, [_as_object(items[row - 1], name, row) for row in rows]
+def _scan_array(text: IO[str], name: str) -> tuple[list[str], Iterator[_Batch]]:
+    items = [_as_object(item, name, row) for row, item in enumerate(read_document(text, name), 1)]
+    rows = range(1, len(items) + 1)
+    parts = (slice(start, start + BATCH_ROWS) for start in range(0, len(items), BATCH_ROWS))
+    return _with_keys_of(items, [], name), ((rows[part], _encode_lines(items[part])) for part in parts)
 
 
-def _line_objects(text: IO[str], name: str) -> _Objects:
+def _scan_lines(text: IO[str], name: str) -> tuple[list[str], Iterator[_Batch]]:
+    keys: list[str] = []
+    irregular = set()
+    for rows, block in _blocks(text, name):
+        objects = []
+        with suppress(msgspec.DecodeError, RecursionError):
+            objects = _decode_lines(block)
+        if len(objects) != len(rows):
+            irregular.add(rows.start)
+            objects = list(_line_by_line(rows, block, name).values())
+        keys = _with_keys_of(objects, keys, name)
+
+    def batches() -> Iterator[_Batch]:
+        for rows, block in _blocks(text, name):
+            if rows.start not in irregular:
+                yield rows, block.encode()
+            elif by_row := _line_by_line(rows, block, name):
+                yield list(by_row), _encode_lines(by_row.values())
+
+    return keys, batches()
+
+
+def _blocks(text: IO[str], name: str) -> Iterator[tuple[range, str]]:
     text.seek(0)
-    row = 0
+    rows = range(1)
     while block := read_block(text, name):
-        rows, objects = [], []
-        for line in block.removesuffix("\n").split("\n"):
-            row += 1
-            try:
-                objects.append(_decode(line))
-            except (msgspec.DecodeError, RecursionError):
-                if not line.strip():
-                    continue
-                # The slower parser takes the NaN that Python writes, and says where a fault is.
-                objects.append(_as_object(_parse(line, name, row), name, row))
-            rows.append(row)
-        yield rows, objects
+        rows = range(rows.stop, rows.stop + block.count("\n") + (not block.endswith("\n")))
+        yield rows, block
 
 
-def _batches(
-    objects: Callable[[], _Objects], keys: list[str], positions: Mapping[str, int]
+def _line_by_line(rows: range, block: str, name: str) -> dict[int, dict[str, Any]]:
+    """Slow, but takes empty lines and the NaN that Python writes, and says where a fault is."""
+    lines = zip(rows, block.split("\n"), strict=False)
+    return {row: _as_object(_parse(line, name, row), name, row) for row, line in lines if line.strip()}
+
+
+def _with_keys_of(objects: list[dict[str, Any]], keys: list[str], name: str) -> list[str]:
+    found = dict.fromkeys(chain(keys, *objects))
+    if len(found) > MAX_KEYS:
+        raise InvalidInput(f"{name} has over {MAX_KEYS:,} different keys", "Give one object to a row")
+    return list(found)
+
+
+def _cells(
+    batches: Iterator[_Batch], keys: list[str], positions: Mapping[str, int]
 ) -> Iterator[pl.DataFrame]:
-    for rows, batch in objects():
-        columns = {name: _cells([item.get(keys[at]) for item in batch]) for name, at in positions.items()}
-        frame = pl.DataFrame({ROW: pl.Series(rows, dtype=pl.UInt32), **columns})
-        yield frame.with_columns(pl.col(ROW).alias(LINE), pl.lit(None, pl.String).alias(FAULT))
-
-
-def _cells(values: list[Any]) -> pl.Series:
-    kinds = set(map(type, values)) - {type(None)}
-    if kinds == {float}:
-        return pl.Series(values, dtype=pl.Float64).cast(pl.String)
-    if kinds - {str}:
-        values = [None if value is None else str(value) for value in values]
-    return pl.Series(values, dtype=pl.String)
+    names = {keys[at]: name for name, at in positions.items()}
+    for rows, lines in batches:
+        frame = pl.read_ndjson(lines, schema=dict.fromkeys(names, pl.String)).rename(names)
+        numbers = pl.Series(rows, dtype=pl.UInt32)
+        yield frame.with_columns(
+            numbers.alias(ROW), numbers.alias(LINE), pl.lit(None, pl.String).alias(FAULT)
+        )

@@ -15,13 +15,14 @@ from fleettrust.tables.export import inert
 
 _USERS_TEXT = pl.col("^(device|profile)$")
 _FIGURES = ("score", "low", "high")
+_TWO_PLACES = pl.col(_FIGURES).cast(pl.Decimal(5, 2))
 _WIDEST = 64  # a longer cell pushes its own line out, not every line
 
 
 def write_csv(batches: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
     for index, batch in enumerate(batches):
-        safe = batch.with_columns(inert(_USERS_TEXT))
-        file.write(safe.write_csv(include_header=index == 0, float_precision=2).encode())
+        safe = batch.with_columns(_TWO_PLACES, *map(inert, batch.select(_USERS_TEXT)))
+        file.write(safe.write_csv(include_header=index == 0).encode())
 
 
 def write_json(batches: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
@@ -39,7 +40,7 @@ def write_table(batches: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
     """Aligned columns, as wide as the first batch needs."""
     widths: dict[str, int] = {}
     for batch in batches:
-        text = batch.with_columns(pl.col(_FIGURES).cast(pl.Decimal(5, 2))).cast(pl.String).fill_null("")
+        text = batch.with_columns(_TWO_PLACES).cast(pl.String).fill_null("")
         text = text.with_columns(_USERS_TEXT.str.replace_all(r"[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]", "\ufffd"))
         if not widths:
             text = pl.concat([pl.DataFrame({name: [name] for name in text.columns}), text])

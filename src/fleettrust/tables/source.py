@@ -57,9 +57,9 @@ def open_bytes(source: Source) -> Iterator[IO[bytes]]:
 @contextmanager
 def as_text(file: IO[bytes], name: str, errors: str = "strict") -> Iterator[IO[str]]:
     """The file as text, with every kind of line end read as a newline."""
-    blocks = iter(partial(file.read, 512), b"")
+    lines = iter(partial(file.readline, 1 << 16), b"")
     # The first accent may be a million rows down, so the sample skips plain ASCII.
-    sample = b"".join([*islice(blocks, 8), *islice(filterfalse(bytes.isascii, blocks), 128)])
+    sample = b"".join([*islice(lines, 3), *islice(filterfalse(bytes.isascii, lines), 200)])
     encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
     file.seek(0)
     try:

@@ -38,9 +38,9 @@ class Table:
         """Trimmed cells, null where empty. A ragged row is an error, unless `on_fault` takes its cause."""
         # Files joined end to end repeat their header.
         is_header = pl.all_horizontal(pl.col(name).eq_missing(text) for name, text in self.headers.items())
-        trimmed = pl.col(*self.headers).str.strip_chars()
+        cells = pl.col(*self.headers)
         for batch in self._grid.batches(self._positions):
-            batch = batch.with_columns(pl.when(trimmed != "").then(trimmed)).filter(~is_header)
+            batch = batch.with_columns(cells.str.strip_chars().replace("", None)).filter(~is_header)
             if batch[FAULT].null_count() < batch.height:
                 for row, line, fault in batch.select(ROW, LINE, FAULT).drop_nulls().iter_rows():
                     if on_fault is None:

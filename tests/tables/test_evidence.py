@@ -1,0 +1,258 @@
+import gzip
+import json
+from collections import Counter
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from fleettrust.errors import InvalidInput
+from fleettrust.tables.evidence import open_evidence
+from fleettrust.tables.evidence_follow import EveFollower
+from fleettrust.tables.evidence_records import normal_address, parse_time
+from fleettrust.tables.source import MAX_LINE, Upload
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "evidence.csv"
+ONE, TWO = "192.0.2.1", "192.0.2.2"
+MARCH_13 = 1741824000  # 2025, midnight UTC
+
+
+def eve(name="scan", rule=None, **event):
+    alert = {"signature_id": sum(name.encode()), "signature": name, "severity": 2, **(rule or {})}
+    common = {"timestamp": "2025-03-13T01:00:00.000000+0100", "event_type": "alert"}
+    return json.dumps({**common, "src_ip": ONE, "dest_ip": TWO, "alert": alert, **event}) + "\n"
+
+
+def trivy(*results, **more):
+    return json.dumps({"SchemaVersion": 2, "ArtifactName": "fw:1", "Results": results, **more})
+
+
+def read(content):
+    content = content.encode() if isinstance(content, str) else content
+    with open_evidence(content if isinstance(content, Path) else Upload("f", content)) as evidence:
+        return list(evidence.records), evidence.tally
+
+
+@pytest.mark.parametrize(
+    ("line", "source", "target"),
+    [
+        (eve(), ONE, TWO),
+        (eve(direction="to_server"), ONE, TWO),
+        (eve(direction="to_client"), TWO, ONE),
+        (eve(rule={"source": {"ip": TWO}, "target": {"ip": ONE}}), TWO, ONE),
+        (eve(rule={"source": {"ip": ONE}, "target": {"ip": TWO}}, direction="to_client"), ONE, TWO),
+        (eve(src_ip="2001:0DB8:0000:0000:0000:0000:0000:0001", dest_ip=None), "2001:db8::1", None),
+    ],
+)
+def test_who_did_it_to_whom(line, source, target):
+    [alert], _ = read(line)
+    assert (alert.kind, alert.source, alert.target, alert.time) == ("alert", source, target, MARCH_13)
+
+
+@pytest.mark.parametrize(
+    ("priority", "rating", "severity"),
+    [
+        (1, [], "high"),
+        (2, ["Unknown"], "medium"),
+        (4, [], "low"),
+        (1, ["Informational"], "low"),
+        (3, ["Critical"], "critical"),
+    ],
+)
+def test_alert_severity(priority, rating, severity):
+    [alert], _ = read(eve(rule={"severity": priority, "metadata": {"signature_severity": rating}}))
+    assert alert.severity == severity
+
+
+def test_keys_follow_the_event_and_not_its_spelling():
+    same = eve(flow_id=1) + eve(flow_id=2, timestamp="2025-03-13T00:00:00Z", src_ip=f"::ffff:{ONE}")
+    alerts, _ = read(same + eve(src_port=9) + eve("other") + eve(timestamp="2025-03-13T00:00:00.000001Z"))
+    assert alerts[0].key == alerts[1].key
+    assert len({alert.key for alert in alerts}) == 4
+
+
+def test_a_damaged_log_loses_only_its_damaged_lines():
+    lines = [
+        'ip":"x"}\n',
+        eve(event_type="dns"),
+        "\n",
+        "\0\0" + eve("a"),
+        eve(src_ip="x"),
+        "x" * MAX_LINE * 2,
+    ]
+    content = "".join(lines).encode() + b"\n\xff\xfe\n" * 5 + f"host suricata[7]: {eve('b')}".encode()
+    alerts, tally = read(content)
+    assert ([alert.title for alert in alerts], tally.other_events, tally.unreadable) == (["a", "b"], 1, 8)
+    assert [cause.split(":")[0] for cause in tally.causes] == [f"line {n}" for n in (1, 5, 6, 7, 9)]
+
+
+def test_other_packings_of_a_log():
+    log = eve("a") + eve("b")
+    for content in (gzip.compress(log.encode()), log.encode("utf-16"), f"[{eve('a')},{eve('b')}]"):
+        assert read(content) == read(log)
+
+
+def test_the_public_log(public_data):
+    alerts, tally = read(public_data / "evidence/suricata/first-org-conf-2015.eve.jsonl")
+    assert Counter(alert.severity for alert in alerts) == {"high": 71, "medium": 42, "low": 23}
+    assert (len({alert.key for alert in alerts}), tally.unreadable) == (136, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "artifact", "count", "severity"),
+    [
+        ("grype_busybox", "busybox:latest", 0, None),
+        ("grype_nginx", "nginx:latest", 143, "high"),
+        ("trivy-debian-buster", "testdata/fixtures/images/debian-buster.tar.gz", 2, "critical"),
+        ("trivy-alpine-310", "testdata/fixtures/images/alpine-310.tar.gz", 4, "medium"),
+    ],
+)
+def test_the_public_scans(public_data, name, artifact, count, severity):
+    [scan], _ = read(public_data / f"evidence/vuln-scans/{name}.json")
+    assert (scan.artifact, len(scan.findings), scan.severity) == (artifact, count, severity)
+
+
+def test_a_trivy_scan_is_its_distinct_findings_worst_first():
+    low = {"VulnerabilityID": "CVE-1", "PkgName": "a", "InstalledVersion": "1", "Severity": "UNKNOWN"}
+    high = low | {"VulnerabilityID": "CVE-2", "Severity": "HIGH"}
+    waived = low | {"VulnerabilityID": "CVE-3", "Status": "not_affected"}
+    results = [
+        {"Target": "x", "Vulnerabilities": [low, waived]},
+        {"Target": "y", "Vulnerabilities": [high, low]},
+    ]
+    [scan], _ = read(trivy(*results, CreatedAt="2025-03-13T00:00:00.000000005Z"))
+    assert [(found.id, found.severity) for found in scan.findings] == [("CVE-2", "high"), ("CVE-1", "low")]
+    assert scan.time == MARCH_13
+    assert read(trivy(*results[::-1], CreatedAt="2025-03-13T00:00:00Z"))[0] == [scan]
+    assert read(trivy(*results, CreatedAt="2025-03-14T00:00:00Z"))[0][0].key != scan.key
+    assert read(json.dumps(results))[0][0].findings == scan.findings
+
+
+def test_an_empty_scan_is_a_clean_result():
+    grype = {"matches": [], "source": {"target": "fw:1"}, "descriptor": {"timestamp": "2025-03-13T00:00:00Z"}}
+    for report, time in [(trivy(), None), (trivy({"Target": "x"}), None), (json.dumps(grype), MARCH_13)]:
+        [scan], _ = read(report)
+        assert (scan.kind, scan.artifact, scan.findings, scan.time) == ("scan", "fw:1", (), time)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("{}", "not a Suricata log"),
+        ("[]", "not a Suricata log"),
+        (trivy({"Target": "x"})[:-5], "not valid JSON"),
+        (trivy({"Target": "x", "Class": "secret"}), "covers no packages"),
+        (trivy({"Target": "x", "Vulnerabilities": [{}]}), "VulnerabilityID"),
+        (trivy(SchemaVersion=3), "not a Suricata log"),
+        (gzip.compress(eve().encode(), mtime=0)[:-9], "damaged gzip"),
+        ("device,kind,time\na,alert,2025-03-13\n", "no column named severity"),
+    ],
+)
+def test_what_must_not_pass_as_clean(content, message):
+    with pytest.raises(InvalidInput, match=message):
+        read(content)
+
+
+def test_the_example_table():
+    (named, scanned, _, flaw), tally = read(EXAMPLE)
+    assert (named.source_device, named.target_device, named.severity) == ("dock-camera", None, "high")
+    assert (scanned.source, scanned.target) == (None, "192.0.2.17")
+    assert (flaw.kind, flaw.device, flaw.id) == ("vulnerability", "gate-camera", "VENDOR-2025-001")
+    assert not tally.unreadable
+
+
+def test_a_table_counts_its_bad_rows_and_keeps_the_rest():
+    rows = [
+        "a;Alert;HIGH;13.03.2025",
+        "a;alert;1;2025-03-13",
+        ";alert;low;2025-03-13",
+        "a;x;low;2025-03-13",
+        "a",
+    ]
+    [alert], tally = read("\n".join(["DID;Type;Severity;Timestamp", *rows]))
+    assert sorted(cause[:5] for cause in tally.causes) == ["row 3", "row 4", "row 5", "row 6"]
+    assert read("time,severity,kind,device\n2025-03-13T00:00Z,high,alert,a\n")[0] == [alert]
+
+
+def test_a_workbook_of_evidence(workbook):
+    rows = [["ip", "kind", "severity", "time"], [ONE, "alert", "low", (datetime(2025, 3, 13), "dd/mm/yy")]]
+    [alert], _ = read(workbook(Data=rows))
+    assert (alert.source, alert.time) == (ONE, MARCH_13)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2025-03-13 00:00",
+        "2025/03/13",
+        "13/03/2025",
+        "3/13/2025",
+        "13 Mar 2025 01:00 +0100",
+        "1741824000",
+        "1741824000000",
+    ],
+)
+def test_spellings_of_a_time(text):
+    assert parse_time(text) == MARCH_13
+
+
+@pytest.mark.parametrize(
+    "text", ["01/02/2025", "March 2025", "45729", "14:30", "13 Mar 2025 01:00 CST", "soon"]
+)
+def test_an_unclear_time_is_refused(text):
+    with pytest.raises(InvalidInput, match="Write it like"):
+        parse_time(text)
+
+
+def test_an_address_has_one_spelling():
+    assert normal_address(" [FE80::0:1%eth0] ") == "fe80::1"
+
+
+class TestFollower:
+    @pytest.fixture
+    def log(self, tmp_path):
+        path = tmp_path / "eve.json"
+        path.write_text(eve("old"))
+        return path
+
+    @pytest.fixture
+    def follower(self, log):
+        with EveFollower(log) as follower:
+            assert self.news(follower) == ["old"]
+            yield follower
+
+    @staticmethod
+    def news(follower):
+        alerts = follower.poll()
+        while not follower.caught_up:
+            alerts += follower.poll()
+        return [alert.title for alert in alerts]
+
+    @staticmethod
+    def append(path, text):
+        with path.open("a") as file:
+            file.write(text)
+
+    def test_half_a_line_waits_for_its_end(self, log, follower):
+        self.append(log, eve("a")[:40])
+        assert self.news(follower) == []
+        self.append(log, eve("a")[40:])
+        assert (self.news(follower), follower.tally.unreadable) == (["a"], 0)
+
+    def test_rotation_loses_nothing(self, log, follower):
+        renamed = log.rename(log.with_suffix(".1"))
+        self.append(renamed, eve("a"))
+        assert self.news(follower) == ["a"]
+        log.touch()
+        assert self.news(follower) == []
+        self.append(renamed, eve("b").rstrip())
+        self.append(log, eve("c"))
+        assert self.news(follower) == ["b", "c"]
+
+    @pytest.mark.parametrize("titles", [[], ["new"], ["a", "b", "c"]])
+    def test_truncation_is_seen_at_any_size(self, log, follower, titles):
+        log.write_text("".join(map(eve, titles)))
+        assert self.news(follower) == titles
+        self.append(log, eve("next"))
+        assert (self.news(follower), follower.tally.unreadable) == (["next"], 0)

@@ -1,0 +1,151 @@
+import csv
+import io
+import json
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from fleettrust.cli.main import main
+from fleettrust.scoring.trust import TrustModel
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+DEVICES, SAMPLES = EXAMPLES / "devices.csv", EXAMPLES / "samples.csv"
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(*arguments, stdin=None):
+    return CliRunner().invoke(main, ["score", *map(str, arguments)], input=stdin, catch_exceptions=False)
+
+
+def scored(*arguments, stdin=None):
+    result = run(*arguments, "--format", "json", stdin=stdin)
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def labels(profile, trust):
+    return "".join(f"{profile},0.{n},0.3,{trust}\n" for n in range(1, 9))
+
+
+def test_scores_are_the_librarys():
+    [row] = scored("-", stdin="device,cpu,ram,risk\n007,45%,,3\n")
+    expected = TrustModel.default().score(cpu=0.45, risk=3)
+    assert list(row) == ["device", "score", "low", "high", "decision", "reasons", "missing"]
+    assert (row["device"], row["decision"], row["reasons"]) == ("007", expected.decision, expected.reasons)
+    figures = [expected.score, expected.low, expected.high]
+    assert [row["score"], row["low"], row["high"]] == pytest.approx(figures, abs=0.01)
+    assert " ".join(row["missing"]) == "ram security packet_loss reputation os_freshness package_freshness"
+
+
+def test_the_three_formats_agree():
+    rows = scored(DEVICES)
+    from_csv = list(csv.DictReader(io.StringIO(run(DEVICES, "--format", "csv").stdout)))
+    header, *lines = run(DEVICES).stdout.splitlines()
+    assert json.loads(run(DEVICES, "--json").stdout) == rows
+    for row, cells, line in zip(rows, from_csv, lines, strict=True):
+        assert [float(cells[name]) for name in ("score", "low")] == [row["score"], row["low"]]
+        assert cells["missing"].split() == row["missing"]
+        assert line.split()[:3] == [row["device"], row["profile"], cells["score"]]
+        assert line[header.index("decision") :].startswith(row["decision"])
+
+
+def test_rows_are_numbered_without_a_device_column():
+    rows = scored("-", "--no-reasons", stdin="cpu\n0.1\n\n0.2\n")
+    assert [(row["device"], row["row"], "reasons" in row) for row in rows] == [
+        (None, 2, False),
+        (None, 4, False),
+    ]
+
+
+def test_the_example_adapts_its_own_profile_and_names_the_wrong_label():
+    before, result = scored(DEVICES), run(DEVICES, "--samples", SAMPLES, "--json")
+    for old, new in zip(before, json.loads(result.stdout), strict=True):
+        assert new["score"] > old["score"] + 10 if old["profile"] == "industrial" else new == old
+    assert "mislabelled: row 9 of" in result.stderr
+
+
+def test_each_profile_has_its_own_samples_and_order_is_kept():
+    Path("s.csv").write_text(
+        "profile,cpu,ram,trust\n" + labels("Pump", 30) + labels("fan", 60) + labels("ufo", 5)
+    )
+    fleet = "device,profile,cpu,ram\na,fan,.4,.3\nb,pump,.4,.3\nc,cam,.4,.3\nd,FAN ,.4,.3\ne,,.4,.3\n"
+    result = run("-", "--samples", "s.csv", "--json", stdin=fleet)
+    rows, base = json.loads(result.stdout), scored("-", stdin=fleet)[0]["score"]
+    assert [row["device"] for row in rows] == list("abcde")
+    assert [row["score"] for row in rows] == pytest.approx([60, 30, base, 60, base], abs=3)
+    assert "No rows for profile 'ufo'" in result.stderr
+    assert "No samples for profile 'cam' (1 row), the empty profile (1 row)" in result.stderr
+    assert "has no profile column" in run("-", "--samples", "s.csv", stdin="cpu\n0.1\n").stderr
+
+
+def test_samples_without_profiles_serve_every_row():
+    Path("s.csv").write_text("x,cpu,ram,Verdict\n" + labels("x", 30))
+    options = ["--samples", "s.csv", "--column", "trust=verdict"]
+    assert scored("-", *options, stdin="profile,cpu,ram\ncam,.4,.3\n")[0]["score"] == pytest.approx(30, abs=3)
+
+
+@pytest.mark.parametrize(
+    "options", [["--prior", EXAMPLES / "states.csv"], ["--base", "knn"], ["--adapter", "blend"]], ids=str
+)
+def test_options_reach_the_model(options):
+    assert scored(DEVICES, "--samples", SAMPLES, *options) != scored(DEVICES, "--samples", SAMPLES)
+
+
+def test_users_text_is_never_obeyed():
+    fleet = "device,profile,cpu\n=1+1,@x,0.1\na\x1b[2Jb,,0.1\n"
+    assert "\n'=1+1,'@x," in run("-", "--format", "csv", stdin=fleet).stdout
+    assert "\x1b" not in run("-", stdin=fleet).stdout
+    assert scored("-", stdin=fleet)[0]["device"] == "=1+1"
+
+
+def test_many_batches_and_a_late_error():
+    fleet = "device,cpu\n" + "".join(f"{n:0100},0.5\n" for n in range(45_000))
+    assert run("-", "-o", "out.json", stdin=fleet).exit_code == 0
+    kept = Path("out.json").read_bytes()
+    assert [int(row["device"]) for row in json.loads(kept)] == list(range(45_000))
+    for options in ([], ["-o", "out.json"], ["-o", "new.csv"]):
+        result = run("-", *options, stdin=fleet + "last,45\n")
+        assert (result.exit_code, result.stdout) == (1, "")
+        assert "standard input, row 45002, column 'cpu'" in result.stderr
+    assert [(path.name, path.read_bytes()) for path in Path().iterdir()] == [("out.json", kept)]
+
+
+def test_an_input_is_never_overwritten():
+    Path("in.csv").write_bytes(SAMPLES.read_bytes())
+    os.link("in.csv", "same.csv")
+    for arguments in (["in.csv", "-o", "./in.csv"], [DEVICES, "--samples", "in.csv", "-o", "same.csv"]):
+        assert "is also an input" in run(*arguments).stderr
+    assert Path("in.csv").read_bytes() == SAMPLES.read_bytes()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_a_private_output_stays_private():
+    Path("out.csv").touch(0o600)
+    run(DEVICES, "-o", "out.csv")
+    assert Path("out.csv").read_text().startswith("device,profile,score")
+    assert Path("out.csv").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--column", "cpu=Load"], "No column is headed 'Load'"),
+        (["--column", "cpus=cpu"], "There is no column 'cpus'"),
+        (["--column", "cpu"], "NAME=HEADER"),
+        (["--column", "cpu=x", "--column", "ram=x"], "repeats"),
+        (["-o", "out.xlsx"], "cannot be written as .xlsx"),
+        (["-o", "no/such.csv"], "Cannot write"),
+        (["--samples", "-", "--prior", "-"], "only once"),
+        (["--sheet", "May"], "not a workbook"),
+    ],
+)
+def test_bad_options(options, message):
+    result = run(DEVICES, *options)
+    assert result.exit_code
+    assert message in result.stderr
