@@ -7,9 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleettrust.errors import InvalidInput
+from fleettrust.scoring.decision import DECISIONS
 from fleettrust.scoring.features import FEATURES, Flags, Floats
 
-_CAUSES = (*FEATURES, "samples")
+_CAUSES = (*FEATURES, "samples", "uncertainty", "missing")
+_SAMPLES, _UNCERTAINTY, _MISSING = range(len(FEATURES), len(_CAUSES))
+_PROBATION, _TRUSTED = DECISIONS.index("probation"), DECISIONS.index("trusted")
+_USUAL_MARGIN = 4  # points; only a wider interval is a reason in itself
 _NAMED = 3  # causes in a line
 _MOST_POINTS = 199
 _CHUNK = 16_384
@@ -56,19 +60,23 @@ class Assessments:
         return lines
 
     def _lines(self, effects: Floats, part: slice) -> list[str]:
-        points = np.empty((len(effects), len(_CAUSES)), np.int32)
-        points[:, :-1] = np.where(self.missing[part], 0, effects).round().clip(-_MOST_POINTS, _MOST_POINTS)
-        points[:, -1] = max(-_MOST_POINTS, min(round(self.samples_effect), _MOST_POINTS))
-        weight = np.abs(points) + (_MOST_POINTS + 1) * ((points < 0) & (self.decision[part, None] < 2))
-        causes = np.argsort(-weight, axis=1, kind="stable")[:, :_NAMED]
-        phrases = _phrases()[causes, np.take_along_axis(points, causes, axis=1)]
+        missing, decision = self.missing[part], self.decision[part]
+        margin = self.score[part] - self.low[part] - self.missing_cost[part]
+        exact = np.empty((len(effects), len(_CAUSES)))
+        exact[:, :_SAMPLES] = np.where(missing, 0, effects)
+        exact[:, _SAMPLES] = self.samples_effect
+        exact[:, _UNCERTAINTY] = -margin * ((decision == _PROBATION) & (margin > _USUAL_MARGIN))
+        exact[:, _MISSING] = -self.missing_cost[part]
+        points = np.rint(np.minimum(np.maximum(exact, -_MOST_POINTS), _MOST_POINTS)).astype(np.int32)
+        weight = np.abs(points) + (_MOST_POINTS + 1) * ((points < 0) & (decision[:, None] != _TRUSTED))
+        causes = (-weight).argsort(axis=1, kind="stable")[:, :_NAMED]
+        points = points[np.arange(len(points))[:, None], causes]
+        phrases = _phrases()[causes, points]
+        absent = (causes == _MISSING) & (points != 0)
+        if absent.any():
+            patterns = np.packbits(missing[absent.any(axis=1)], axis=1)[:, 0]
+            phrases[absent] = list(map(_missing, patterns.tolist(), points[absent].tolist()))
         lines = [f"{first}{second}{third}"[2:] for first, second, third in phrases.tolist()]
-
-        costs = self.missing_cost[part].round().astype(int)
-        noted = np.flatnonzero(costs)
-        patterns = np.packbits(self.missing[part][noted], axis=1)[:, 0]
-        for row, pattern, cost in zip(noted.tolist(), patterns.tolist(), costs[noted].tolist(), strict=True):
-            lines[row] = f"{_missing(pattern)} up to -{cost}, {lines[row]}".removesuffix(", ")
         for row in np.flatnonzero(self.vetoed[part]).tolist():
             lines[row] = f"{_VETO}, {lines[row]}".removesuffix(", ")
         return [line or _NOTHING for line in lines]
@@ -82,6 +90,7 @@ def _phrases() -> NDArray[np.object_]:
 
 
 @cache
-def _missing(pattern: int) -> str:
+def _missing(pattern: int, points: int) -> str:
     flags = np.unpackbits(np.array([pattern], np.uint8))
-    return "missing " + " and ".join(name for name, flag in zip(FEATURES, flags, strict=True) if flag)
+    names = "/".join(name for name, flag in zip(FEATURES, flags, strict=True) if flag)
+    return f", missing {names} {points:+d}"

@@ -39,17 +39,20 @@ class Neighbours(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
 
 def named_base(name: str, seed: int, directions: tuple[int, ...] | None = None) -> Regressor:
-    """An unfitted base. The two made of trees keep to `directions`, a monotone constraint for each column."""
+    """An unfitted base. XGBoost keeps to `directions`, a monotone constraint for each column."""
     # One thread: starting a pool costs more than a small batch does.
-    trees: dict[str, Any] = {"n_jobs": 1, "random_state": seed, "monotone_constraints": directions}
+    trees: dict[str, Any] = {"n_jobs": 1, "random_state": seed}
     match name:
         case "xgboost":
-            return XGBRegressor(n_estimators=300, max_depth=4, learning_rate=0.1, **trees)
+            return XGBRegressor(
+                n_estimators=300, max_depth=4, learning_rate=0.1, monotone_constraints=directions, **trees
+            )
         case "forest":  # XGBoost's random forest: stored as plain data, and quick on a single row
             return XGBRegressor(
                 n_estimators=1,
-                num_parallel_tree=50,
-                max_depth=10,
+                num_parallel_tree=40,
+                max_depth=12,
+                min_child_weight=2,
                 learning_rate=1,
                 subsample=0.63,
                 reg_lambda=0,

@@ -16,9 +16,11 @@ from fleettrust.scoring.hypotheses import Hypotheses
 from fleettrust.scoring.outliers import OutlierSearch, log_density_if_wrong
 from fleettrust.scoring.posterior import Moments
 
-_CHUNK = 512  # rows whose terms stay in the processor's cache
+_CHUNK = 256  # rows whose terms stay in the processor's cache
 _NEVER_THREADED = 8  # rows
 _ONE_SIGMA = 0.6827
+_PRIOR_FREEDOM = 10  # what the prior on the noise is worth, in samples
+_PASSES = 3
 _WILDEST = 1e4  # error, in the labels' unit; squares of larger ones would drown the others in rounding
 
 
@@ -27,46 +29,38 @@ class Bayes:
     """Keeps the posterior of a fixed set of terms, so its size and speed do not depend on the samples."""
 
     basis: Basis
-    fit_: Moments
+    weights: Moments
     unit: float
-    freedom: float  # of the Student's t that stands in for the mixture
+    freedom: int  # of the Student's t that stands in for the mixture of hypotheses
     set_aside: Indices
 
     @classmethod
     def fit(cls, base: FittedBase, rows: Floats, labels: Floats, bounds: tuple[float, float]) -> Self:
         unit, predicted = base.label_spread, base.predict(rows)
         inputs = np.column_stack([rows, predicted])
-        # A label at a bound says "this or beyond": +1 at the top, -1 at the bottom.
-        beyond = (labels == bounds[1]).astype(float) - (labels == bounds[0])
-        stated = ((labels - predicted) / unit).clip(-_WILDEST, _WILDEST)
-        usual = np.median((labels - predicted.clip(*bounds)) / unit)
-        errors = np.where(beyond * (usual - stated) > 0, usual, stated)
-
+        errors = ((labels - predicted.clip(*bounds)) / unit).clip(-_WILDEST, _WILDEST)
         with _one_thread():
             basis = Basis.around(np.column_stack([base.rows, base.predict(base.rows)]), inputs, errors)
-            terms = basis.terms(inputs).T
-            hypotheses = Hypotheses.over(basis, errors, base.margin(_ONE_SIGMA) / unit)
-            log_wrong = log_density_if_wrong(labels / unit, predicted, base.label_range.clip(*bounds) / unit)
-            search = OutlierSearch(hypotheses, terms, errors, log_wrong)
-            search.explore()
-            fit, wrong = search.conclude()
-            if beyond.any():
-                errors = _expected_beyond(stated, beyond, terms @ fit.mean, fit.noise)
-                plausible, search = search.plausible, OutlierSearch(hypotheses, terms, errors, log_wrong)
-                for flags in plausible:
-                    search.weigh(flags)
-                fit, wrong = search.conclude()
-        return cls(basis, fit, unit, 3 + float((1 - wrong).sum()) / 2, np.flatnonzero(wrong > 0.5))
+            weights, set_aside = _infer(
+                Hypotheses.over(basis, errors, base.margin(_ONE_SIGMA) / unit),
+                basis.terms(inputs).T,
+                errors + (predicted.clip(*bounds) - predicted) / unit,
+                log_density_if_wrong(labels / unit, predicted, base.label_range.clip(*bounds) / unit),
+                beyond=(labels == bounds[1]).astype(float) - (labels == bounds[0]),
+            )
+        return cls(basis, weights, unit, _PRIOR_FREEDOM + len(rows) - len(set_aside), set_aside)
 
     def centre(self, rows: Floats, predicted: Floats) -> Floats:
         return self._correct(rows, predicted, with_doubt=False)[0]
 
     def interval(self, rows: Floats, predicted: Floats, level: float) -> tuple[Floats, Floats]:
         centre, doubt = self._correct(rows, predicted, with_doubt=True)
-        quantile = stdtrit(self.freedom, (1 + level) / 2) * np.sqrt(1 - 2 / self.freedom)
-        return centre, self.unit * quantile * np.sqrt(doubt + self.fit_.noise)
+        return centre, self.unit * stdtrit(self.freedom, (1 + level) / 2) * np.sqrt(
+            doubt + self.weights.noise
+        )
 
     def turning_points(self, column: int) -> Floats:
+        """The values of a feature at which the correction can have a dip."""
         return self.basis.knots(column)
 
     def _correct(self, rows: Floats, predicted: Floats, with_doubt: bool) -> tuple[Floats, Floats]:
@@ -75,17 +69,36 @@ class Bayes:
             for start in range(0, len(rows), _CHUNK):
                 part = slice(start, start + _CHUNK)
                 terms = self.basis.terms(np.column_stack([rows[part], predicted[part]]))
-                centre[part] += self.unit * (self.fit_.mean @ terms)
+                centre[part] += self.unit * (self.weights.mean @ terms)
                 if with_doubt:
-                    doubt[part] = self.fit_.doubt(terms)
+                    doubt[part] = self.weights.doubt(terms)
         return centre, doubt
 
 
-def _expected_beyond(stated: Floats, beyond: Floats, fitted: Floats, noise: float) -> Floats:
-    """Each error at a bound, replaced by the mean of the fit's normal distribution past that bound."""
-    sigma = np.sqrt(noise)
-    hazard = np.sqrt(2 / np.pi) / erfcx(beyond * (stated - fitted) / (sigma * np.sqrt(2)))
-    return np.where(beyond != 0, fitted + beyond * sigma * hazard, stated)
+def _infer(
+    hypotheses: Hypotheses, terms: Floats, stated: Floats, log_wrong: Floats, beyond: Floats
+) -> tuple[Moments, Indices]:
+    """The posterior and the samples set aside.
+
+    `beyond` is 1 for a label at the upper bound and -1 for one at the lower. Such a label says only "this or
+    beyond", so it joins in once the fit to the others contradicts it, at the value expected past the bound.
+    """
+    used = beyond == 0 if (beyond == 0).any() else np.ones(len(stated), bool)
+    errors = stated
+    for _ in range(_PASSES):
+        search = OutlierSearch(hypotheses, terms[used], errors[used], log_wrong[:, used])
+        fit, chance_wrong = search.conclude()
+        set_aside = np.flatnonzero(used)[chance_wrong > 0.5]
+        fitted, sigma = terms @ fit.mean, np.sqrt(fit.noise)
+        shortfall = beyond * (stated - fitted) / sigma
+        if not (shortfall[~used] > 1).any():
+            break
+        # Once a sample is in the fit, the fit's doubt there is of its own making.
+        spread = np.sqrt(fit.noise + np.where(used, 0, fit.doubt(terms.T)))
+        hazard = np.sqrt(2 / np.pi) / erfcx(shortfall * sigma / spread / np.sqrt(2))
+        errors = np.where(beyond == 0, stated, fitted + beyond * spread * hazard)
+        used = used | (shortfall > -1)
+    return fit, set_aside
 
 
 @cache

@@ -13,6 +13,7 @@ from fleettrust.scoring.fitted import FittedBase, conformal_margin
 
 PAPER_ALPHA = 0.8  # used where one sample leaves nothing to hold out
 _FOLDS = 5
+_MOST_SPLITS = 30
 _GRID = np.linspace(0, 1, 21)
 
 
@@ -38,6 +39,7 @@ class Blend:
     alpha: float
     errors: Floats  # sizes of the blend's held-out errors, sorted
     base: FittedBase
+    splits: Floats  # a value from each stretch between the samples, for each column
     set_aside: Indices = field(default_factory=lambda: np.empty(0, np.intp))  # it believes every label
 
     @classmethod
@@ -56,10 +58,15 @@ class Blend:
         if isinstance(alpha, str):
             alpha = _CHOOSERS[alpha](base_errors, fine_errors) if len(rows) > 1 else PAPER_ALPHA
         errors = np.sort(np.abs(alpha * base_errors + (1 - alpha) * fine_errors))
-        return cls(fine(np.arange(len(rows))), alpha, errors, base)
+        splits = np.quantile(rows, np.linspace(0, 1, _MOST_SPLITS), axis=0, method="nearest")
+        return cls(fine(np.arange(len(rows))), alpha, errors, base, splits)
 
     def centre(self, rows: Floats, predicted: Floats) -> Floats:
         return self.alpha * predicted + (1 - self.alpha) * bases.predict(self.fine, rows)
+
+    def turning_points(self, column: int) -> Floats:
+        """The values of a feature at which the small model can have a dip."""
+        return self.splits[:, column]
 
     def interval(self, rows: Floats, predicted: Floats, level: float) -> tuple[Floats, Floats]:
         # A few errors can all be small by luck, so the base's own margin is the floor.

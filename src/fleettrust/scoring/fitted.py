@@ -30,9 +30,8 @@ class FittedBase:
 
     @classmethod
     def fit(cls, model: bases.Regressor, rows: Floats, labels: Floats, label_noise: float, seed: int) -> Self:
-        known = ~np.isnan(rows)
-        means = np.nansum(rows, axis=0) / np.maximum(known.sum(axis=0), 1)
-        rows = np.where(known, rows, means)
+        means = column_means(rows, otherwise=np.zeros(rows.shape[1]))
+        rows = np.where(np.isnan(rows), means, rows)
         spread = float(labels.std()) if np.ptp(labels) else abs(float(labels[0])) or 1.0
         errors = _held_out_errors(model, rows, labels, seed) if len(rows) > 1 else np.array([spread])
         rng = np.random.default_rng(seed)
@@ -55,6 +54,12 @@ class FittedBase:
     def margin(self, level: float) -> float:
         """Half the width of an interval that holds this share of labels like those it was fitted on."""
         return math.hypot(conformal_margin(self.errors, level), self.label_noise * normal_margin(level))
+
+
+def column_means(rows: Floats, otherwise: Floats) -> Floats:
+    """The mean of what each column holds besides NaN, or `otherwise` where that is nothing."""
+    known = (~np.isnan(rows)).sum(axis=0)
+    return np.where(known > 0, np.nansum(rows, axis=0) / np.maximum(known, 1), otherwise)
 
 
 def normal_margin(level: float) -> float:

@@ -24,11 +24,11 @@ class _Broad(NamedTuple):
 
 
 _BROAD = (
-    _Broad(0.46, sharp=0.35),
+    _Broad(0.44, sharp=0.55),
     _Broad(0.14, sharp=0.3, offset=0.6),
     _Broad(0.10, sharp=0.2, offset=0.5, slope=0.3),
     _Broad(0.05, sharp=0.3, offset=0.4, slope=0.05, lines=0.2),
-    _Broad(0.07, sharp=0.3, offset=0.6, slope=0.1, lines=0.5),
+    _Broad(0.09, sharp=0.3, offset=0.6, slope=0.1, lines=0.5),
     _Broad(0.02, sharp=0.5, offset=0.4, slope=0.1, lines=0.1, curves=0.15, products=0.07),
     _Broad(0.02, sharp=0.5, offset=0.6, slope=0.3, lines=0.3, curves=0.5, products=0.1),
     _Broad(0.02, sharp=0.5, offset=0.6, slope=0.3, lines=0.3, curves=0.15, products=0.3),

@@ -51,15 +51,25 @@ class OutlierSearch:
         self._tried: set[bytes] = set()
         self._kept: list[_Candidate] = []
 
-    def explore(self) -> None:
+    def conclude(self) -> tuple[Moments, Floats]:
+        """The posterior over all the sets tried, and each sample's chance of being wrong."""
+        self._explore()
+        shares = np.exp([each.log_weight - self._kept[0].log_weight for each in self._kept])
+        shares /= shares.sum()
+        parts = (
+            (share, each.posterior.moments(share)) for share, each in zip(shares, self._kept, strict=True)
+        )
+        return Moments.mix(parts), shares @ np.array([each.wrong for each in self._kept])
+
+    def _explore(self) -> None:
         """Start from the samples furthest from the median error, then ask each best fit whom it doubts."""
         few = len(self._errors) <= _FEW
         distance = np.abs(self._errors - np.median(self._errors))
-        trusting = self.weigh(self._top(distance, 0))
-        for count in np.linspace(0, self._most, 8 if few else 2).round().astype(int):
-            self.weigh(self._top(distance, count))
+        trusting = self._weigh(self._top(distance, 0))
+        for count in np.linspace(0, self._most, 4 if few else 2).round().astype(int):
+            self._weigh(self._top(distance, count))
         for lies in self._log_wrong[1:]:
-            self.weigh(self._top(lies, int((lies > self._log_wrong[0]).sum())))
+            self._weigh(self._top(lies, int((lies > self._log_wrong[0]).sum())))
         # A real effect in a minority is far from the median too, so the fit to all gets its own say.
         leads, followed = [trusting], set()
         for _ in range(_ROUNDS):
@@ -70,10 +80,10 @@ class OutlierSearch:
                 odds = self._log_odds_wrong(lead)
                 count = int((odds > 0).sum())
                 for near in (count, count + 1, count - 1) if few else (count,):
-                    self.weigh(self._top(odds, near))
+                    self._weigh(self._top(odds, near))
             leads = []
 
-    def weigh(self, wrong: Flags) -> _Candidate | None:
+    def _weigh(self, wrong: Flags) -> _Candidate | None:
         if wrong.tobytes() in self._tried:
             return None
         self._tried.add(wrong.tobytes())
@@ -89,19 +99,6 @@ class OutlierSearch:
             each for each in ranked if each.log_weight - ranked[0].log_weight > math.log(NEGLIGIBLE)
         ]
         return candidate
-
-    @property
-    def plausible(self) -> list[Flags]:
-        return [each.wrong for each in self._kept]
-
-    def conclude(self) -> tuple[Moments, Floats]:
-        """The posterior over all the sets tried, and each sample's chance of being wrong."""
-        shares = np.exp([each.log_weight - self._kept[0].log_weight for each in self._kept])
-        shares /= shares.sum()
-        parts = (
-            (share, each.posterior.moments(share)) for share, each in zip(shares, self._kept, strict=True)
-        )
-        return Moments.mix(parts), shares @ np.array(self.plausible)
 
     def _log_causes(self, wrong: Flags) -> Floats:
         return np.asarray(_CAUSE_CHANCES + self._log_wrong[:, wrong].sum(axis=1))

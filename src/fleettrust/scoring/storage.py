@@ -9,6 +9,7 @@ from xgboost import XGBRegressor
 
 from fleettrust.errors import InvalidInput
 from fleettrust.scoring.bases import Neighbours, named_base
+from fleettrust.scoring.curves import AdditiveBase
 from fleettrust.scoring.features import FEATURES, Floats
 from fleettrust.scoring.fitted import FittedBase
 
@@ -37,6 +38,7 @@ class NamedBase:
 class _Stored(msgspec.Struct, forbid_unknown_fields=True):
     base: str
     directions: tuple[int, ...]
+    additive: bool
     trees: bytes
     arrays: dict[str, bytes]  # little-endian doubles
     label_spread: float
@@ -55,6 +57,7 @@ def encode(base: NamedBase, samples: Samples | None) -> bytes:
         _Stored(
             base=base.name,
             directions=base.directions,
+            additive=isinstance(fitted, AdditiveBase),
             trees=bytes(model.get_booster().save_raw("ubj")) if isinstance(model, XGBRegressor) else b"",
             arrays={name: array.astype("<f8").tobytes() for name, array in arrays.items()},
             label_spread=fitted.label_spread,
@@ -92,7 +95,7 @@ def _restore(stored: _Stored) -> tuple[NamedBase, Samples | None]:
     else:
         model.load_model(bytearray(stored.trees))
         model.get_booster().set_param("nthread", 1)
-    fitted = FittedBase(
+    fitted = (AdditiveBase if stored.additive else FittedBase)(
         model=model,
         means=arrays["means"],
         rows=arrays["rows"],

@@ -11,18 +11,33 @@ from fleettrust.errors import InvalidInput
 from fleettrust.files import write_private
 from fleettrust.scoring import prior, storage
 from fleettrust.scoring.bases import named_base
+from fleettrust.scoring.curves import AdditiveBase
 from fleettrust.scoring.features import FEATURES, Floats
 from fleettrust.scoring.fitted import FittedBase
 from fleettrust.scoring.markov import Chain
 from fleettrust.scoring.policy import Policy
 from fleettrust.scoring.storage import NamedBase
 
-_RECIPE = 2  # raise it with any change to how the default base is fitted, so that no cache outlives it
+_RECIPE = 3  # raise it with any change to how the default base is fitted, so that no cache outlives it
 
 
 def fit_base(name: str, policy: Policy, rows: Floats, labels: Floats, label_noise: float) -> NamedBase:
     model = named_base(name, 0, policy.directions)
     return NamedBase(name, policy.directions, FittedBase.fit(model, rows, labels, label_noise, seed=0))
+
+
+def rule_base(name: str, policy: Policy, state_shares: Floats) -> NamedBase:
+    """A base that has learned the policy's rule from the synthetic prior."""
+    rows, labels = prior.synthetic_prior(policy, state_shares)
+    if name != "xgboost":
+        return fit_base(name, policy, rows, labels, prior.LABEL_NOISE)
+    # The rule is a sum of one term for each feature, so trees that each keep to one feature fit it best.
+    alone = str([[column] for column in range(len(FEATURES))])
+    model = named_base(name, 0, policy.directions)
+    model.set_params(n_estimators=200, max_depth=6, learning_rate=0.3, interaction_constraints=alone)
+    return NamedBase(
+        name, policy.directions, AdditiveBase.fit(model, rows, labels, prior.LABEL_NOISE, seed=0)
+    )
 
 
 def default_base(name: str, policy: Policy, chain: Chain, cache: Path) -> NamedBase:
@@ -32,15 +47,7 @@ def default_base(name: str, policy: Policy, chain: Chain, cache: Path) -> NamedB
     path = cache / f"base-{key[:32]}.model"
     with contextlib.suppress(OSError, InvalidInput):
         return storage.decode(path.read_bytes())[0]
-    model = named_base(name, 0, policy.directions)
-    if name == "xgboost":
-        # The rule is a sum of one term for each feature. Trees that each keep to one feature fit it more
-        # closely than five times as many free ones.
-        alone = str([[column] for column in range(len(FEATURES))])
-        model.set_params(n_estimators=128, max_depth=6, learning_rate=0.3, interaction_constraints=alone)
-    rows, labels = prior.synthetic_prior(policy, chain.stationary())
-    fitted = FittedBase.fit(model, rows, labels, prior.LABEL_NOISE, seed=0)
-    data = storage.encode(NamedBase(name, policy.directions, fitted), None)
+    data = storage.encode(rule_base(name, policy, chain.stationary()), None)
     with contextlib.suppress(OSError):
         write_private(path, data)  # whole or not at all, so runs that race cannot harm each other
     return storage.decode(data)[0]  # the very model that later runs will load

@@ -1,6 +1,5 @@
 """The trust model: a score, an interval, a decision and reasons for each device."""
 
-import copy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +12,7 @@ from platformdirs import user_cache_path
 from fleettrust.errors import InvalidInput
 from fleettrust.scoring import prior, storage, training
 from fleettrust.scoring.assessments import Assessment, Assessments
+from fleettrust.scoring.curves import REFERENCE, Curves
 from fleettrust.scoring.decision import DECISIONS, decide
 from fleettrust.scoring.features import (
     FEATURES,
@@ -28,12 +28,12 @@ from fleettrust.scoring.features import (
     checked_features,
     checked_trust,
 )
+from fleettrust.scoring.fitted import column_means
 from fleettrust.scoring.markov import STATES, Chain, state_index
 from fleettrust.scoring.policy import Policy
-from fleettrust.scoring.reasons import REFERENCE, Explainer
 from fleettrust.scoring.regressor import FewShotRegressor
 from fleettrust.scoring.storage import NamedBase, Samples
-from fleettrust.scoring.worst_case import lowest_low
+from fleettrust.scoring.worst_case import WorstCase
 
 LEVEL = 0.9
 MIN_HISTORY = 20
@@ -41,6 +41,7 @@ _DEFAULT_POLICY = Policy()
 _CHUNK = 8192
 _MOST_SINGLY_HELD_OUT = 25
 _FOLDS = 5
+_SUSPECTS = 48
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,10 @@ class TrustModel:
     def __init__(self, base: NamedBase, policy: Policy, samples: Samples | None = None) -> None:
         self._base, self._policy, self._samples = base, policy, samples
         self._regressor = FewShotRegressor(base.name, bounds=TRUST_RANGE).use_base(base.fitted)
-        self._typical = np.where(IS_LEVEL, base.fitted.means.round(), base.fitted.means)
+        means = column_means(samples.rows, base.fitted.means) if samples else base.fitted.means
+        self._typical = np.where(IS_LEVEL, means.round(), means)
         self._worst_corner = np.where(np.array(base.directions) > 0, LOWEST, HIGHEST)
-        self._monotone = samples is None and base.name != "knn" and all(base.directions)
+        self._monotone = samples is None and base.name == "xgboost" and all(base.directions)
         if samples:
             self._regressor.adapter = samples.adapter
             self._regressor = self._regressor.adapt(self._complete(samples.rows), samples.labels)
@@ -108,10 +110,10 @@ class TrustModel:
         states = state_index(risk, reputation).ravel()
         if not len(states):
             raise InvalidInput("There are no states to learn from", "Give at least one row")
-        offsets = None
-        if trust is not None:
-            offsets = prior.state_offsets(policy, states, checked_trust(trust, len(states)))
         shares = np.bincount(states, minlength=STATES) / len(states)
+        if trust is None:
+            return cls(training.rule_base(base, policy, shares), policy)
+        offsets = prior.state_offsets(policy, states, checked_trust(trust, len(states)))
         rows, labels = prior.synthetic_prior(policy, shares, offsets)
         return cls(training.fit_base(base, policy, rows, labels, prior.LABEL_NOISE), policy)
 
@@ -138,7 +140,7 @@ class TrustModel:
     @property
     def set_aside(self) -> Indices:
         """Indices of the samples that were judged mislabelled."""
-        return copy.copy(self._regressor.set_aside_)
+        return np.array(self._regressor.set_aside_)
 
     @cached_property
     def leave_one_out(self) -> LeaveOneOut | None:
@@ -196,7 +198,7 @@ class TrustModel:
             low = centre - margin
             points[:, part] = centre, centre + margin, low, self._worst_low(rows, missing[part], low)
             if effects is not None:
-                effects[part] = self._explainer.effects(rows, centre)
+                effects[part] = self._curves.effects(rows, centre)
         score, high, low_as_filled, low = points.clip(*TRUST_RANGE, out=points)
 
         # Risk 5 is never trusted. Its figures are held under the threshold, so that the decision still
@@ -236,15 +238,26 @@ class TrustModel:
             # The worst value may lie anywhere. Only the rows that could still be trusted need the search.
             hopeful = partial & (worst >= self._policy.threshold) & ~missing[:, RISK]
             if hopeful.any():
-                seen = self._complete(self._samples.rows) if self._samples else rows[:0]
-                found = lowest_low(self._low, rows[hopeful], missing[hopeful], seen)
+                found = self._worst_case.lowest(rows[hopeful], missing[hopeful])
                 worst[hopeful] = np.minimum(worst[hopeful], found)
         return worst
 
     @cached_property
-    def _explainer(self) -> Explainer:
-        return Explainer(self._regressor.centre)
+    def _worst_case(self) -> WorstCase:
+        fitted, adapter = self._base.fitted, self._regressor.adapter_
+        suspects = fitted.rows[:_SUSPECTS]
+        if self._samples:
+            rows = self._complete(self._samples.rows)
+            marked_down = np.argsort(self._samples.labels - fitted.predict(rows), kind="stable")
+            suspects = np.vstack([suspects, rows[marked_down[:_SUSPECTS]]])
+        turns = [adapter.turning_points(c) if adapter else np.empty(0) for c in range(len(FEATURES))]
+        # A base wiggles between two points of the grid by about as much as it errs.
+        return WorstCase(self._low, turns, suspects, allowance=0.25 + float(np.quantile(fitted.errors, 0.75)))
+
+    @cached_property
+    def _curves(self) -> Curves:
+        return Curves(self._regressor.centre)
 
     @cached_property
     def _samples_effect(self) -> float:
-        return self._explainer.reference_score - float(self._base.fitted.predict(REFERENCE[None])[0])
+        return self._curves.reference_score - float(self._base.fitted.predict(REFERENCE[None])[0])

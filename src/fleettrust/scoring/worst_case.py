@@ -1,33 +1,71 @@
-"""The lowest that a model can go over the values that a row left out."""
+"""How low a model that is not monotone can go over the values that a row leaves out."""
 
-from collections.abc import Callable
-from functools import cache
+import math
 from itertools import product
 
 import numpy as np
 
-from fleettrust.scoring.features import FEATURES, HIGHEST, IS_LEVEL, LOWEST, Flags, Floats
+from fleettrust.scoring.curves import Predict
+from fleettrust.scoring.features import HIGHEST, IS_LEVEL, LOWEST, Flags, Floats, Indices
 
-Low = Callable[[Floats], Floats]
+_EVEN = np.arange(21) / 20
+_MOST_EXHAUSTIVE = 256  # fillings, up to which every one is tried
+_STARTS = 2
+_SWEEPS = 2
+_ROWS_AT_ONCE = 16_384
 
-_VALUES = [np.arange(1.0, 6) if is_level else np.arange(21) / 20 for is_level in IS_LEVEL]
-_ROWS_AT_ONCE = 32_768
-_MOST_FILLINGS = 2_700  # two fractions and a level, or a fraction and three levels
 
+class WorstCase:
+    """Tries each level, and each fraction on an even grid and at the `turning_points` of its column.
 
-def lowest_low(low: Low, rows: Floats, missing: Flags, samples: Floats) -> Floats:
-    """For each row, the least of `low` on a grid over its missing features."""
-    lowest = np.empty(len(rows))
-    patterns = np.packbits(missing, axis=1)[:, 0]
-    for pattern in np.unique(patterns):
-        members = np.flatnonzero(patterns == pattern)
-        columns = tuple(np.flatnonzero(missing[members[0]]).tolist())
-        fillings = np.array(list(product(*(_VALUES[c] for c in columns))))
-        if len(fillings) > _MOST_FILLINGS:
-            lowest[members] = 0
-            continue
-        for member in members:
-            variants = np.tile(rows[member], (len(fillings), 1))
-            variants[:, columns] = fillings
-            lowest[member] = low(variants).min()
-    return lowest
+    With too many combinations to try, it starts from the lowest among the corners and the `suspects` (whole
+    rows where a dip is likely), and moves one feature at a time. `allowance` is taken off any result that is
+    not exact, for what can hide between the points tried.
+    """
+
+    def __init__(
+        self, low: Predict, turning_points: list[Floats], suspects: Floats, allowance: float
+    ) -> None:
+        self._low, self._suspects, self._allowance = low, suspects, allowance
+        self._values = [
+            np.arange(1.0, 6) if is_level else np.union1d(_EVEN, points.clip(0, 1))
+            for is_level, points in zip(IS_LEVEL, turning_points, strict=True)
+        ]
+
+    def lowest(self, rows: Floats, missing: Flags) -> Floats:
+        lowest = np.empty(len(rows))
+        patterns = np.packbits(missing, axis=1)[:, 0]
+        for pattern in np.unique(patterns):
+            members = patterns == pattern
+            lowest[members] = self._search(rows[members], np.flatnonzero(missing[members.argmax()]))
+        return lowest
+
+    def _search(self, rows: Floats, columns: Indices) -> Floats:
+        values = [self._values[column] for column in columns]
+        if math.prod(map(len, values)) <= _MOST_EXHAUSTIVE:
+            lows = self._try(rows, columns, np.array(list(product(*values))))
+            return np.asarray(lows.min(axis=1) - (0 if IS_LEVEL[columns].all() else self._allowance))
+
+        corners = np.array(list(product(*zip(LOWEST[columns], HIGHEST[columns], strict=True))))
+        fillings = np.vstack([corners, self._suspects[:, columns]])
+        lows = self._try(rows, columns, fillings)
+        walkers = rows.repeat(_STARTS, axis=0)
+        walkers[:, columns] = fillings[lows.argpartition(_STARTS, axis=1)[:, :_STARTS].ravel()]
+        lowest = lows.min(axis=1)
+        for column in np.tile(columns, _SWEEPS):
+            lows = self._try(walkers, np.array([column]), self._values[column][:, None])
+            walkers[:, column] = self._values[column][lows.argmin(axis=1)]
+            lowest = np.minimum(lowest, lows.reshape(len(rows), -1).min(axis=1))
+        return np.asarray(lowest - 2 * self._allowance)
+
+    def _try(self, rows: Floats, columns: Indices, fillings: Floats) -> Floats:
+        """`low` for each row with each filling."""
+        lows = np.empty((len(rows), len(fillings)))
+        step = _ROWS_AT_ONCE // len(fillings)
+        for start in range(0, len(rows), step):
+            variants = rows[start : start + step, None].repeat(len(fillings), axis=1)
+            variants[:, :, columns] = fillings
+            lows[start : start + step] = self._low(variants.reshape(-1, rows.shape[1])).reshape(
+                -1, len(fillings)
+            )
+        return lows
