@@ -1,4 +1,4 @@
-"""The PUF figures in docs/roots-of-trust.md: `python -m tests.keys.puf_trials [TRIALS]`."""
+"""The PUF figures in docs/puf.md: `python -m tests.keys.puf_trials [TRIALS]`."""
 
 import math
 import os

@@ -1,4 +1,4 @@
-"""The fuzzy extractor: a code-offset construction over debiased pairs. docs/roots-of-trust.md argues it."""
+"""The fuzzy extractor: a code-offset construction over debiased pairs. docs/puf.md has the argument."""
 
 import hashlib
 import hmac
