@@ -24,39 +24,44 @@ export class DecisionLog extends Contract {
       const event = { v: 1, mspId: ctx.stub.getCreator().mspid, origin: batch.origin, ...anchor };
       ctx.stub.setEvent("Recorded", Buffer.from(JSON.stringify(event)));
     }
-    return anchor;
+    return answer(anchor);
   }
 
   @Transaction(false)
   async Head(ctx: Context, mspId: string, origin: string) {
-    return open(ctx, mspId, origin).head();
+    return answer(await open(ctx, mspId, origin).head());
   }
 
   @Transaction(false)
   async Anchors(ctx: Context, mspId: string, origin: string, from: number, limit: number) {
     requireWhole("from", from, 0);
     requireWhole("limit", limit, 1, MAX_PAGE);
-    return open(ctx, mspId, origin).anchors(from, limit);
+    return answer(await open(ctx, mspId, origin).anchors(from, limit));
   }
 
   @Transaction(false)
   async Entries(ctx: Context, mspId: string, origin: string, start: number, limit: number) {
     requireWhole("start", start, 0);
     requireWhole("limit", limit, 1, MAX_ENTRIES);
-    return open(ctx, mspId, origin).entries(start, limit);
+    return answer(await open(ctx, mspId, origin).entries(start, limit));
   }
 
   @Transaction(false)
   async Current(ctx: Context, mspId: string, origin: string, did: string) {
-    return open(ctx, mspId, origin).current(checkedDid(did));
+    return answer(await open(ctx, mspId, origin).current(checkedDid(did)));
   }
 
   @Transaction(false)
   async History(ctx: Context, mspId: string, origin: string, did: string, before: number, limit: number) {
     requireWhole("before", before, 0);
     requireWhole("limit", limit, 1, MAX_PAGE);
-    return open(ctx, mspId, origin).history(checkedDid(did), before, limit);
+    return answer(await open(ctx, mspId, origin).history(checkedDid(did), before, limit));
   }
+}
+
+/** The contract API's own serialiser fails on objects with class-transformer 0.4.1, which it installs. */
+function answer(value: object | undefined): string {
+  return value === undefined ? "" : JSON.stringify(value);
 }
 
 function open(ctx: Context, mspId: string, origin: string): Log {

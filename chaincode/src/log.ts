@@ -1,4 +1,5 @@
 /** One deployment's log: appending to it, and reading it back. */
+import { createHash } from "node:crypto";
 import { type Batch, type Entry, isVerdict } from "./batch";
 import { Refusal } from "./refusal";
 import { ascending, descending, type LogState } from "./state";
@@ -36,6 +37,15 @@ interface Run {
 interface Mention {
   index: number;
   runEnd: number;
+}
+
+interface Alias {
+  device: string;
+}
+
+/** The id that the server gives a device whose first DID this is. Knowing it saves a write for each device. */
+function deviceFoundedBy(did: string): string {
+  return createHash("sha256").update(did).digest("hex").slice(0, 20);
 }
 
 export class Log {
@@ -93,11 +103,10 @@ export class Log {
 
   /** Entries under index `before` about the device that has or had `did`, newest first. */
   async history(did: string, before: number, limit: number): Promise<Recorded[]> {
-    const device = (await this.state.get<{ device: string }>(["did", did]))?.device;
-    const mentions: Mention[] = [];
-    for (const subject of device === undefined ? [did] : [did, device]) {
-      mentions.push(...(await this.state.range<Mention>(["about", subject], descending(before - 1), limit)));
-    }
+    const device = (await this.state.get<Alias>(["did", did]))?.device ?? deviceFoundedBy(did);
+    // Only the first of these batches can reach past `before`, and each has a mention under it.
+    const batches = await this.state.range<Mention[]>(["about", device], descending(before - 1), limit);
+    const mentions = batches.flat().filter(({ index }) => index < before);
     const found: Recorded[] = [];
     for (const { index, runEnd } of mentions.sort((a, b) => b.index - a.index).slice(0, limit)) {
       const run = (await this.state.get<Run>(["run", ascending(runEnd)])) as Run;
@@ -115,22 +124,26 @@ export class Log {
   }
 
   private async store(batch: Batch, txId: string): Promise<void> {
-    const devices = new Map<string, string>();
+    const mentions = new Map<string, [Mention, ...Mention[]]>();
+    const aliases = new Map<string, Alias>();
     for (let first = batch.first; first < batch.size; first += RUN_LENGTH) {
       const run = batch.entries.slice(first - batch.first, first - batch.first + RUN_LENGTH);
       const runEnd = first + run.length;
       const entries = run.map((entry) => entry.text);
       await this.state.put(["run", ascending(runEnd)], { txId, first, entries } satisfies Run);
-      for (const [offset, { did, device }] of run.entries()) {
+      for (const [offset, entry] of run.entries()) {
         // Filed by device, so that a DID from before a key rotation shows a later revocation too.
-        const subject = device ?? did;
-        if (subject === undefined) continue;
-        const index = first + offset;
-        await this.state.put(["about", subject, descending(index)], { index, runEnd } satisfies Mention);
-        if (did !== undefined && did !== subject) devices.set(did, subject);
+        const founded = entry.did && deviceFoundedBy(entry.did);
+        const device = entry.device ?? founded;
+        if (device === undefined) continue;
+        if (entry.did && device !== founded) aliases.set(entry.did, { device });
+        const mention = { index: first + offset, runEnd };
+        if (!mentions.get(device)?.push(mention)) mentions.set(device, [mention]);
       }
     }
-    for (const [did, device] of devices) await this.state.put(["did", did], { device });
+    for (const [device, list] of mentions)
+      await this.state.put(["about", device, descending(list[0].index)], list);
+    for (const [did, alias] of aliases) await this.state.put(["did", did], alias);
   }
 
   private async original(batch: Batch, held: number): Promise<Anchor> {

@@ -10,11 +10,13 @@ from fleettrust.identity.signer import SeedSigner
 from fleettrust.ledger.checkpoint import Checkpoint
 from fleettrust.ledger.entry import Entry
 from fleettrust.ledger.merkle import MerkleTree, leaf_hash
+from fleettrust.server.store.devices import device_id
 
 
 def decision(number, **changes):
     """The fields of a decision about device `number`, at their real lengths."""
-    fields = {"kind": "decision", "did": f"did:key:z6Mk{number:044}", "device": f"device-{number:016}"}
+    did = f"did:key:z6Mk{number:044}"
+    fields = {"kind": "decision", "did": did, "device": device_id(did)}
     return fields | {"score": 81.5, "low": 77.2, "high": 85.9, "decision": "trusted", "model": 1} | changes
 
 
@@ -46,4 +48,6 @@ class SyntheticLog:
         return self.add(*(decision(len(self.entries) + offset) for offset in range(count)))
 
     def batch(self, first, size):
-        return self.entries[first:size], Checkpoint(self.origin, size, self.tree.root(size)).sign(self._signer)
+        return self.entries[first:size], Checkpoint(self.origin, size, self.tree.root(size)).sign(
+            self._signer
+        )

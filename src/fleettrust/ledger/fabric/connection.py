@@ -15,6 +15,7 @@ from fleettrust.ledger.fabric.msp import read_certificates, read_key
 from fleettrust.ledger.fabric.settings import FabricSettings
 
 _MAX_MESSAGE_BYTES = 100 * 1024 * 1024  # a peer's own limit
+_MAX_CAUSE_CHARACTERS = 1000  # another chaincode may echo the whole batch
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\]):\d+")
 _CONTRACT_REFUSAL = re.compile(
     r"chaincode response 500, (INVALID|FORBIDDEN|GAP|FORK|OVERLAP): (.*)", re.DOTALL
@@ -26,7 +27,7 @@ _REFUSALS: dict[str, tuple[type[Refused], str]] = {
     "FORK": (Fork, "The local log was rewritten or restored from a backup. Run: fleettrust ledger verify"),
     "OVERLAP": (Overlap, "Read the anchors, and go on from the end of the recorded log"),
 }
-_DENIED = re.compile(r"access denied|status=FORBIDDEN|failed evaluating policy|Failed evaluating policy")
+_DENIED = re.compile(r"access denied|status=FORBIDDEN|failed evaluating policy", re.IGNORECASE)
 _TLS_FAULT = re.compile(r"handshake|certificate|hostname verification|peer name", re.IGNORECASE)
 _LOST = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 _FINAL = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.NOT_FOUND)
@@ -91,7 +92,8 @@ def _explain(method: str, settings: FabricSettings, error: Any) -> FleettrustErr
         if refusal := _CONTRACT_REFUSAL.search(cause):
             kind, remedy = _REFUSALS[refusal[1]]
             return kind(f"Fabric's chaincode refused the request: {refusal[2]}", remedy)
-    cause = f"Fabric's {method} at {settings.address} failed with {error.code().name}: {'; '.join(causes)}"
+    said = "; ".join(cause[:_MAX_CAUSE_CHARACTERS].rstrip(".") for cause in causes)
+    cause = f"Fabric's {method} at {settings.address} failed with {error.code().name}: {said}"
     if error.code() == grpc.StatusCode.PERMISSION_DENIED or _DENIED.search(cause):
         return Forbidden(cause, "Check msp_id, msp and channel under [fabric], and this machine's clock")
     if error.code() in _FINAL or "chaincode response" in cause or "status=BAD_REQUEST" in cause:
@@ -100,7 +102,7 @@ def _explain(method: str, settings: FabricSettings, error: Any) -> FleettrustErr
         return Unreachable(cause, "Check tls_ca, server_name and the client certificate under [fabric]")
     return Unreachable(
         cause,
-        f"Check that the peer, the orderer and chaincode {settings.chaincode} on {settings.channel} are up",
+        f"Check that peer and orderer run, with chaincode {settings.chaincode} on channel {settings.channel}",
     )
 
 
