@@ -14,6 +14,27 @@ from fleettrust.server.broker.interface import BACKEND_USER
 
 ANNA, BERT, CARL = "a" * 20, "b" * 20, "c" * 20
 PATIENCE = 10
+MAILBOX = "m" * 22
+NOBODYS_FILTERS = [
+    "#",
+    "+/#",
+    "+/+/+/+",
+    "fleettrust/#",
+    f"{REPLIES}#",
+    f"{REPLIES}+",
+    f"{REPLIES}+/#",
+    f"{REPLIES}{MAILBOX}/#",
+    f"fleettrust/+/reply/{MAILBOX}",
+    f"fleettrust/v1/+/{MAILBOX}",
+    f"{REQUESTS}+",
+    REQUESTS + MAILBOX,
+    f"$share/group/{REPLIES}{MAILBOX}",
+    f"$share/group/{REPLIES}+",
+    f"$share/group/{REQUESTS}+",
+    "$SYS/#",
+    "$SYS/broker/log/N",
+    "$CONTROL/dynamic-security/v1/response",
+]
 
 
 def eventually(condition):

@@ -5,29 +5,8 @@ import pytest
 from fleettrust.errors import Unreachable
 from fleettrust.protocol.topics import GUEST_USER, MAX_REQUEST_BYTES, REPLIES, REQUESTS
 from fleettrust.server.broker.interface import BACKEND_USER, Inbound
-from tests.broker.rig import ANNA, BERT, CARL, PATIENCE, eventually, new_mailbox
+from tests.broker.rig import ANNA, BERT, CARL, MAILBOX, NOBODYS_FILTERS, PATIENCE, eventually
 
-MAILBOX = new_mailbox()
-NOBODYS_FILTERS = [
-    "#",
-    "+/#",
-    "+/+/+/+",
-    "fleettrust/#",
-    f"{REPLIES}#",
-    f"{REPLIES}+",
-    f"{REPLIES}+/#",
-    f"{REPLIES}{MAILBOX}/#",
-    f"fleettrust/+/reply/{MAILBOX}",
-    f"fleettrust/v1/+/{MAILBOX}",
-    f"{REQUESTS}+",
-    REQUESTS + MAILBOX,
-    f"$share/group/{REPLIES}{MAILBOX}",
-    f"$share/group/{REPLIES}+",
-    f"$share/group/{REQUESTS}+",
-    "$SYS/#",
-    "$SYS/broker/log/N",
-    "$CONTROL/dynamic-security/v1/response",
-]
 NOT_ANNAS = [f"devices/{BERT}/x", f"devices/{ANNA}0/x", "devices/x", f"/devices/{ANNA}/x"]
 
 

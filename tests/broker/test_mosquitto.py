@@ -11,13 +11,13 @@ import pytest
 from msgspec.structs import replace
 
 from fleettrust.errors import InvalidInput, Unreachable
-from fleettrust.protocol.topics import GUEST_USER, REPLIES
+from fleettrust.protocol.topics import GUEST_USER
 from fleettrust.server.broker.interface import BACKEND_USER
 from fleettrust.server.broker.mosquitto.broker import MosquittoBroker
 from fleettrust.server.broker.mosquitto.installation import running_mosquitto, write_configuration
 from fleettrust.server.broker.mosquitto.roles import CONTROL, RESPONSES
 from fleettrust.server.certificates import create_authority
-from tests.broker.rig import ANNA, BERT, CARL, PATIENCE, eventually
+from tests.broker.rig import ANNA, BERT, CARL, NOBODYS_FILTERS, PATIENCE, eventually
 
 
 def administer(rig, command, **fields):
@@ -54,7 +54,7 @@ def test_joining_leaves_other_clients_alone_and_ignores_open_defaults(bare_mosqu
     for user in (GUEST_USER, ANNA):
         ours = rig.client(user)
         ours.publish("plant/valve")
-        assert not any(ours.subscribe(topic) for topic in ["plant/#", "#", "$SYS/#", f"{REPLIES}+"])
+        assert [topic for topic in ["plant/#", *NOBODYS_FILTERS] if ours.subscribe(topic)] == []
     assert theirs.received() == []
 
 
@@ -172,6 +172,13 @@ def test_workers_share_requests_and_only_one_controls_access(bare_mosquitto):
     assert len(rig.requests) == len(second_requests) == 5
     with pytest.raises(Unreachable, match="does not control access"):
         rig.run(second.refresh([ANNA]))
+
+
+def test_the_backend_may_share_a_subscription(mosquitto):
+    backend = mosquitto.client(BACKEND_USER)
+    assert backend.subscribe("$share/apps/devices/#")
+    mosquitto.client(ANNA).publish(f"devices/{ANNA}/x")
+    assert backend.received() == [f"devices/{ANNA}/x"]
 
 
 def test_a_client_id_cannot_pass_for_a_devices_login(mosquitto):

@@ -34,12 +34,11 @@ _GUEST_RULES = [
     # Literals are checked first, which takes the one wildcard out of the pattern above.
     Rule("subscribeLiteral", f"{REPLIES}+", allow=False),
     Rule("unsubscribePattern", "#"),
-    # A broker that we join may allow by default. When sending and receiving, "#" leaves out "$" topics.
-    Rule(_SUBSCRIBE, "#", allow=False, priority=0),
+    # A broker that we join may allow by default, and "#" leaves out the topics that start with "$".
     *(
         Rule(acltype, topic, allow=False, priority=0)
-        for acltype in (_SEND, _RECEIVE)
-        for topic in ("#", "$SYS/#", "$CONTROL/#")
+        for acltype in (_SEND, _RECEIVE, _SUBSCRIBE)
+        for topic in ("#", "$SYS/#", "$CONTROL/#", "$share/#")
     ),
 ]
 
