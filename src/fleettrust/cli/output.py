@@ -58,3 +58,16 @@ def with_progress(items: Iterable[T], message: str, total: int | None = None) ->
 
     console = Console(stderr=True)
     return track(items, message, total, console=console, transient=True, disable=not console.is_terminal)
+
+
+def log_to_stderr(level: str = "INFO") -> None:
+    import logging
+
+    class Plain(logging.Formatter):
+        def formatMessage(self, record: logging.LogRecord) -> str:
+            return printable(super().formatMessage(record))
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(Plain("%(message)s"))
+    logging.basicConfig(handlers=[handler], level="WARNING")
+    logging.getLogger("fleettrust").setLevel(level)

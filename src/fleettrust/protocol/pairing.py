@@ -26,8 +26,8 @@ class Terms(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 class Pairing(Struct, frozen=True, forbid_unknown_fields=True):
     v: Literal[1]
     aud: Did
-    kind: Literal["device", "invitation"]
+    kind: Literal["device", "invitation", "manufacturer"]
     sub: Did
-    """The device's own DID, or that of an invitation's single-use key."""
+    """The DID of the device, of an invitation's single-use key, or of a maker who may name devices."""
     exp: Count
     terms: Terms

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+EXTRAS ?= dev,fabric,pkcs11,postgresql
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: install demo test lint pins
+
+install: .venv/installed
+
+demo: .venv/installed
+	@$(BIN)/fleettrust demo
+
+test: .venv/installed-$(EXTRAS)
+	$(BIN)/pytest
+
+lint: .venv/installed-$(EXTRAS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Pins what .venv holds now.
+pins:
+	$(BIN)/python -m pip freeze --exclude-editable --exclude uv > constraints.txt
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv. The first time takes a minute or two."
+	@$(PIP) --editable .
+	@touch $@
+
+.venv/installed-$(EXTRAS): pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable '.[$(EXTRAS)]'
+	@touch $@ .venv/installed

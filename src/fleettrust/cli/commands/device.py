@@ -1,0 +1,195 @@
+"""`fleettrust device`: the agent, on the device itself."""
+
+import dataclasses
+import functools
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fleettrust.cli.options import FOLDER, INPUT_FILE, Duration, json_option
+from fleettrust.cli.output import log_to_stderr, moment, print_fields, print_json, printable
+
+if TYPE_CHECKING:
+    from fleettrust.device import Agent, Verdict
+
+Command = Callable[..., None]
+
+_ROOT_OPTIONS = (
+    click.option(
+        "--root",
+        "kind",
+        type=click.Choice(["askar", "puf", "tpm", "pkcs11"]),
+        help="Where the key lives. Remembered after the first run.  [default: askar]",
+    ),
+    click.option("--algorithm", type=click.Choice(["EdDSA", "ES256"]), help="Ed25519 or P-256, in Askar."),
+    click.option(
+        "--puf-source", type=click.Path(resolve_path=True), help="SRAM read-outs: a file or folder."
+    ),
+    click.option("--puf-command", help="A command that prints one SRAM read-out."),
+    click.option("--tpm-tcti", help="How to reach the TPM.  [default: device:/dev/tpmrm0]"),
+    click.option("--pkcs11-module", help="The token's shared library."),
+    click.option("--pkcs11-token", help="The token's label."),
+    click.option(
+        "--pkcs11-pin-file", type=click.Path(resolve_path=True), help="Or set FLEETTRUST_PKCS11_PIN."
+    ),
+)
+
+
+def with_agent(run: Command) -> Command:
+    """Turns the options that every device command has into its first argument."""
+
+    @click.option(
+        "--home",
+        type=FOLDER,
+        envvar="FLEETTRUST_DEVICE_HOME",
+        show_envvar=True,
+        help="The device's own folder.",
+    )
+    @click.option("--timeout", type=click.FloatRange(min=0), default=30, help="Seconds to keep trying.")
+    @functools.wraps(run)
+    def wrapped(home: Path | None, timeout: float, **options: Any) -> None:
+        from fleettrust.device import Agent, RootSettings
+
+        log_to_stderr("INFO" if sys.stderr.isatty() else "WARNING")
+        root = {name: value for name in RootSettings.__struct_fields__ if (value := options.pop(name, None))}
+        if root and "kind" not in root and root.keys() != {"algorithm"}:
+            raise click.UsageError("Say with --root which root of trust those options are for.")
+        run(Agent(home, RootSettings(**root) if root else None, timeout), **options)
+
+    return wrapped
+
+
+def root_options(run: Command) -> Command:
+    return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_ROOT_OPTIONS), run)
+
+
+@click.group()
+def command() -> None:
+    """Run on a device: onboard it, and keep it reporting."""
+
+
+@command.command()
+@click.argument("invitation")
+@click.option("--voucher", type=INPUT_FILE, help="The manufacturer's credential for this device.")
+@json_option
+@with_agent
+@root_options
+def onboard(agent: "Agent", invitation: str, voucher: Path | None, as_json: bool) -> None:
+    """Join a server, with this machine's own readings.
+
+    INVITATION is the text from `fleettrust invite`, a file that holds it, or - for standard input.
+    A second run keeps the identity. The exit code is 0 for any verdict, and 1 for a refusal.
+    """
+    if invitation == "-":
+        invitation = sys.stdin.read()
+    elif "fleettrust:" not in invitation and len(invitation) < 256 and Path(invitation).is_file():
+        invitation = Path(invitation).read_text(encoding="utf-8-sig", errors="replace")
+    vouched = voucher.read_text(encoding="utf-8-sig", errors="replace").strip() if voucher else None
+    agent.onboard(invitation, voucher=vouched)
+    _show(agent.verdict(), as_json)
+    if not as_json:
+        click.echo(
+            "\nNext: `fleettrust device run` keeps it reporting; `fleettrust device login` gives its login."
+        )
+
+
+@command.command()
+@click.option("--good", multiple=True, metavar="ID", help="A peer that behaved well.")
+@click.option("--bad", multiple=True, metavar="ID", help="A peer that misbehaved.")
+@json_option
+@with_agent
+def report(agent: "Agent", good: tuple[str, ...], bad: tuple[str, ...], as_json: bool) -> None:
+    """Measure this machine and report once."""
+    from fleettrust.device import PeerFeedback
+
+    agent.report(feedback=[PeerFeedback(peer, peer not in bad) for peer in (*good, *bad)])
+    _show(agent.verdict(), as_json)
+
+
+@command.command()
+@click.option("--every", type=Duration(), help="How often.  [default: as the server asks]")
+@with_agent
+def run(agent: "Agent", every: int | None) -> None:
+    """Keep reporting until stopped, and print each change of decision."""
+    stop, shown = threading.Event(), None
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(0))  # state is saved whole, so any moment will do
+    for verdict in agent.reports(stop, every):
+        if verdict.decision != shown:
+            click.echo(
+                printable(f"{moment(verdict.time)} {verdict.decision} {verdict.score:.1f} {verdict.reasons}")
+            )
+        shown = verdict.decision
+
+
+@command.command("id")
+@json_option
+@with_agent
+@root_options
+def show_id(agent: "Agent", as_json: bool) -> None:
+    """Print the device's DID, for its owner to pair. The first run makes the key."""
+    did = agent.did()
+    print_json({"did": did}) if as_json else click.echo(did)
+
+
+@command.command()
+@json_option
+@with_agent
+def status(agent: "Agent", as_json: bool) -> None:
+    """Show the last verdict, without asking the server."""
+    _show(agent.verdict(), as_json)
+
+
+@command.command()
+@json_option
+@with_agent
+def login(agent: "Agent", as_json: bool) -> None:
+    """Print what an MQTT client needs to use this device's topics. It includes a password."""
+    (print_json if as_json else print_fields)(dataclasses.asdict(agent.broker_login()))
+
+
+@command.command()
+@with_agent
+def receipt(agent: "Agent") -> None:
+    """Print the last ledger receipt, as JSON."""
+    print_json(agent.verdict().receipt)
+
+
+@command.command()
+@json_option
+@with_agent
+def rotate(agent: "Agent", as_json: bool) -> None:
+    """Move to a new key. The device keeps its id, topics and history."""
+    agent.rotate_key()
+    _show(agent.verdict(), as_json)
+
+
+@command.command()
+@with_agent
+def forget(agent: "Agent") -> None:
+    """Drop the server, so as to join another. The key stays, and the last receipt is kept in a file."""
+    agent.forget_server()
+    click.echo("Forgotten. Onboard with a new invitation.")
+
+
+def _show(verdict: "Verdict", as_json: bool) -> None:
+    if as_json:
+        print_json(verdict)
+        return
+    fields = {
+        "decision": verdict.decision,
+        "score": f"{verdict.score:.1f} (90% interval {verdict.low:.1f} to {verdict.high:.1f})",
+        "reasons": verdict.reasons,
+        "not measured": ", ".join(verdict.missing),
+        "device": verdict.device,
+        "DID": verdict.did,
+        "topics": f"devices/{verdict.device}/#" if verdict.access else "none, until it is trusted",
+        "receipt": "verified",
+        "Fabric": verdict.fabric and f"transaction {verdict.fabric.tx_id}, block {verdict.fabric.block}",
+    }
+    print_fields({name: value for name, value in fields.items() if value})

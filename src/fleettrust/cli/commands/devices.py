@@ -1,0 +1,210 @@
+"""`fleettrust devices`: the operator's view of the fleet."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fleettrust.cli.options import BY_CLI, Duration, home_option, json_option, open_deployment
+from fleettrust.cli.output import moment, print_fields, print_json, print_table
+
+if TYPE_CHECKING:
+    from fleettrust.server.fleet import DeviceSummary
+    from fleettrust.server.store.devices import Device
+
+devices_argument = click.argument("references", nargs=-1, required=True, metavar="DEVICE...")
+
+
+@click.group()
+def command() -> None:
+    """See and act on the fleet, also while the server runs.
+
+    A DEVICE is an id, the start of one, a name or a DID.
+    """
+
+
+@command.command("list")
+@click.option("--decision", type=click.Choice(["trusted", "probation", "untrusted", "stale", "revoked"]))
+@click.option("--profile", help="Only this kind of device.")
+@click.option("--owner", help="Only this owner's.")
+@click.option("--search", help="Part of a name, or the start of an id or DID.")
+@click.option("--attention", is_flag=True, help="Only those that are flagged, or whose demotion waits.")
+@click.option("--limit", type=click.IntRange(min=1), help="At most this many.")
+@home_option
+@json_option
+def list_(limit: int | None, home: Path, as_json: bool, **wanted: Any) -> None:
+    """List devices, lowest score first."""
+    from fleettrust.server.fleet import Filter, list_devices
+
+    deployment = open_deployment(home)
+    found = list_devices(deployment, Filter(**wanted), limit=limit).items
+    if as_json:
+        print_json(found)
+        return
+    if not found:
+        click.echo(
+            "No device matches." if any(wanted.values()) else "No devices yet. Try `fleettrust invite`."
+        )
+        return
+    print_table(
+        ("id", "name", "profile", "decision", "score", "90% interval", "last seen", "main reasons"),
+        (
+            (
+                d.id,
+                d.name,
+                d.profile,
+                _standing(d),
+                f"{d.score:.1f}",
+                _interval(d),
+                moment(d.last_seen),
+                d.reasons,
+            )
+            for d in found
+        ),
+    )
+    if deployment.config.enforcement.mode == "observe":
+        click.echo(
+            "Observing only: every device that is not revoked has access, whatever its decision.", err=True
+        )
+
+
+@command.command()
+@click.argument("reference", metavar="DEVICE")
+@home_option
+@json_option
+def show(reference: str, home: Path, as_json: bool) -> None:
+    """Show one device: its standing, what that rests on, and how it got there."""
+    from fleettrust.server.fleet import show_device
+
+    detail = show_device(open_deployment(home), reference)
+    if as_json:
+        print_json(detail)
+        return
+    device, attested = detail.device, detail.inputs["security"].source == "attested"
+    fields = {
+        "id": device.id,
+        "name": device.name,
+        "DID": device.did,
+        "owner": device.owner,
+        "profile": device.profile,
+        "decision": f"{_standing(device)}, since {moment(device.decided_at)}",
+        "override until": moment(detail.override_until),
+        "flag": device.flag,
+        "score": f"{device.score:.1f} (90% interval {_interval(device)}), by model version {detail.model}",
+        "reasons": device.reasons,
+        "topics": detail.topics if device.access else "none",
+        "root of trust": f"{detail.root}, {'attested' if attested else 'as it claims'}",
+        "credential": f"valid until {moment(detail.credential_expires)}"
+        if device.decision != "revoked"
+        else "",
+        "last seen": f"{moment(device.last_seen)}, in report {detail.reports}",
+    }
+    print_fields({name: value for name, value in fields.items() if value})
+    click.echo()
+    print_table(
+        ("input", "value", "source"),
+        (
+            (name, "missing" if i.value is None else f"{i.value:.3g}", i.source)
+            for name, i in detail.inputs.items()
+        ),
+    )
+    click.echo()
+    print_table(
+        ("entry", "time", "step", "score", "by", "why"),
+        (
+            (e.index, moment(e.time), e.decision or e.kind, e.score, e.by, s.note)
+            for s in detail.history
+            for e in [s.entry]
+        ),
+    )
+
+
+@command.command()
+@devices_argument
+@click.option("--reason", default="", help="Kept in the device's history.")
+@home_option
+@json_option
+def revoke(references: tuple[str, ...], reason: str, home: Path, as_json: bool) -> None:
+    """Disconnect devices and keep them out, for good. For a while, use `override`."""
+    from fleettrust.server import actions
+
+    _done(actions.revoke(open_deployment(home), references, reason, by=BY_CLI), as_json)
+
+
+@command.command()
+@devices_argument
+@click.option(
+    "--to", "decision", type=click.Choice(["trusted", "untrusted"]), help="The decision to enforce."
+)
+@click.option("--reason", help="Kept in the device's history.")
+@click.option("--for", "seconds", type=Duration(), default="24h", help="When it expires.")
+@click.option("--end", is_flag=True, help="End an override early.")
+@home_option
+@json_option
+def override(
+    references: tuple[str, ...],
+    decision: Any,
+    reason: str | None,
+    seconds: int,
+    end: bool,
+    home: Path,
+    as_json: bool,
+) -> None:
+    """Set the decision by hand for a while, whatever the score."""
+    from fleettrust.server import actions
+
+    if end and not decision:
+        _done(actions.end_override(open_deployment(home), references, by=BY_CLI), as_json)
+    elif decision and reason and not end:
+        _done(
+            actions.override(open_deployment(home), references, decision, reason, seconds, by=BY_CLI), as_json
+        )
+    else:
+        raise click.UsageError("Give --to and --reason, or else --end.")
+
+
+@command.command()
+@click.argument("references", nargs=-1, metavar="[DEVICE]...")
+@click.option("--all", "everything", is_flag=True, help="Every demotion that waits.")
+@home_option
+@json_option
+def release(references: tuple[str, ...], everything: bool, home: Path, as_json: bool) -> None:
+    """Let demotions that wait for an operator take effect. `list --attention` shows them."""
+    from fleettrust.server import actions
+
+    if everything == bool(references):
+        raise click.UsageError("Name the devices, or give --all.")
+    _done(actions.release_holds(open_deployment(home), references or None, by=BY_CLI), as_json)
+
+
+@command.command()
+@devices_argument
+@home_option
+@json_option
+def unflag(references: tuple[str, ...], home: Path, as_json: bool) -> None:
+    """Clear a flag, once you have looked into it."""
+    from fleettrust.server import actions
+
+    _done(actions.clear_flags(open_deployment(home), references, by=BY_CLI), as_json)
+
+
+def _standing(device: "DeviceSummary") -> str:
+    marks = {"overridden": device.override, "demotion waits": device.held, "flagged": device.flag}
+    said = [mark for mark, applies in (marks | {"simulated": device.simulated}).items() if applies]
+    return f"{device.decision} ({', '.join(said)})" if said else device.decision
+
+
+def _interval(device: "DeviceSummary") -> str:
+    return f"{device.low:.1f} to {device.high:.1f}"
+
+
+def _done(changed: Sequence["Device"], as_json: bool) -> None:
+    if as_json:
+        print_json([{"id": device.id, "did": device.did, "decision": device.decision} for device in changed])
+    elif changed:
+        print_table(
+            ("id", "name", "decision"), ((device.id, device.name, device.decision) for device in changed)
+        )
+    else:
+        click.echo("Nothing to change.")

@@ -1,0 +1,54 @@
+"""`fleettrust init`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from fleettrust.cli.options import home_option, json_option, open_deployment
+from fleettrust.cli.output import print_fields, print_json, working
+
+
+@click.command()
+@click.option("--host", default="localhost", help="The name or address by which devices reach this machine.")
+@click.option("--bind", help="The address to listen on.  [default: loopback; all, with another --host]")
+@click.option("--mqtt-port", type=click.IntRange(0, 65535), default=8883, help="The broker's port.")
+@click.option(
+    "--broker", type=click.Choice(["embedded", "mosquitto"]), default="embedded", help="Which broker."
+)
+@click.option("--database", metavar="URL", default="", help="PostgreSQL, in place of SQLite.")
+@click.option("--owner", default="owner", help="The first owner's name.")
+@home_option
+@json_option
+def command(
+    host: str,
+    bind: str | None,
+    mqtt_port: int,
+    broker: str,
+    database: str,
+    owner: str,
+    home: Path,
+    as_json: bool,
+) -> None:
+    """Make a deployment: keys, a CA, the ledger, a first owner and the default model."""
+    from fleettrust.server.config import Config, Mqtt
+    from fleettrust.server.setup import default_bind, initialise, server_did
+
+    mqtt = Mqtt(host, bind or default_bind(host), mqtt_port)
+    with working("Making keys and the default model"):
+        initialise(home, Config(database=database, mqtt=mqtt), owner, mosquitto=broker == "mosquitto")
+    deployment = open_deployment(home)
+    made = {
+        "home": deployment.home.path,
+        "server": server_did(deployment),
+        "owner": owner,
+        "broker": f"{broker}, at {host}:{deployment.config.mqtt.port}, listening on {mqtt.bind}",
+    }
+    if as_json:
+        print_json(made)
+        return
+    print_fields(made)
+    if broker == "mosquitto":
+        folder = shlex.quote(str(deployment.home.mosquitto))
+        click.echo(f"\nStart the broker: cd {folder} && mosquitto -c mosquitto.conf", nl=False)
+    click.echo("\nNext: `fleettrust serve`, then `fleettrust invite`.")

@@ -1,0 +1,1 @@
+"""The demo: a stage, and the scenes that play on it."""

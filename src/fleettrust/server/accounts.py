@@ -1,0 +1,110 @@
+"""Who may use application topics, as the database says, and keeping the broker in step with that."""
+
+import asyncio
+import hmac
+import logging
+from collections.abc import Sequence
+
+from sqlalchemy import ColumnElement, Row, bindparam, select
+
+from fleettrust.errors import Unreachable
+from fleettrust.identity.encoding import b64
+from fleettrust.protocol.broker_password import broker_password
+from fleettrust.server.broker.interface import BACKEND_USER, Broker
+from fleettrust.server.deployment import Deployment
+from fleettrust.server.store.database import upsert
+from fleettrust.server.store.schema import addresses, devices, head, outbox
+from fleettrust.server.wakeup import Wakeup
+
+logger = logging.getLogger(__name__)
+
+_MOST_CHANGES_AT_ONCE = 500
+_RETRY_SECONDS = 0.5
+
+
+def backend_password(deployment: Deployment) -> str:
+    return b64(hmac.digest(deployment.link_secret, b"backend password", "sha256"))
+
+
+def _on_fabric(deployment: Deployment, awaits_size: ColumnElement[int]) -> list[ColumnElement[bool]]:
+    return [awaits_size <= select(head.c.anchored).scalar_subquery()] if deployment.config.fabric else []
+
+
+class DatabaseAccounts:
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+        observing = deployment.config.enforcement.mode == "observe"
+        allowed = devices.c.decision != "revoked" if observing else devices.c.decision == "trusted"
+        self._granted = select(devices.c.id, devices.c.link_key).where(
+            allowed, *_on_fabric(deployment, devices.c.awaits_size)
+        )
+        self._one = self._granted.where(devices.c.id == bindparam("id"))
+        self._sightings: dict[tuple[str, str], int] = {}
+
+    def password(self, username: str) -> str | None:
+        if username == BACKEND_USER:
+            return backend_password(self._deployment)
+        with self._deployment.database.read() as connection:
+            row = connection.execute(self._one, {"id": username}).first()
+        return row and broker_password(self._deployment.link_secret, row.link_key)
+
+    def granted(self) -> dict[str, str]:
+        with self._deployment.database.read() as connection:
+            return dict(connection.execute(self._granted).all())
+
+    def seen_at(self, device_id: str, address: str) -> None:
+        self._sightings[device_id, address] = int(self._deployment.clock())
+
+    def save_sightings(self) -> None:
+        rows = []
+        while self._sightings:
+            (device, address), time = self._sightings.popitem()
+            rows.append(
+                {
+                    "address": address,
+                    "device": device,
+                    "source": "broker",
+                    "first_seen": time,
+                    "last_seen": time,
+                }
+            )
+        if rows:
+            with self._deployment.database.write() as connection:
+                upsert(connection, addresses, rows, "first_seen")
+
+
+class AccessSync:
+    """Drains the outbox into the broker. A row goes only once the broker has confirmed it."""
+
+    def __init__(self, deployment: Deployment, broker: Broker) -> None:
+        self._deployment = deployment
+        self._broker = broker
+        self.wakeup = Wakeup()
+        due = select(outbox.c.id, outbox.c.device).where(*_on_fabric(deployment, outbox.c.awaits_size))
+        self._due = due.order_by(outbox.c.id).limit(_MOST_CHANGES_AT_ONCE)
+
+    async def run(self) -> None:
+        failing = False
+        while True:
+            try:
+                async with self.wakeup.round():
+                    await self.drain()
+                failing = False
+            except Unreachable as error:
+                if not failing:
+                    logger.warning("Access changes wait: %s", error)
+                failing = True
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def drain(self) -> None:
+        while rows := await asyncio.to_thread(self._read):
+            await self._broker.refresh({device for _, device in rows})
+            await asyncio.to_thread(self._delete, [row_id for row_id, _ in rows])
+
+    def _read(self) -> Sequence[Row[int, str]]:
+        with self._deployment.database.read() as connection:
+            return connection.execute(self._due).all()
+
+    def _delete(self, row_ids: list[int]) -> None:
+        with self._deployment.database.write() as connection:
+            connection.execute(outbox.delete().where(outbox.c.id.in_(row_ids)))

@@ -1,0 +1,102 @@
+"""`config.toml`: every setting of a deployment, with its default."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+import tomlkit
+from msgspec import Meta, Struct, field
+
+from fleettrust.errors import InvalidInput
+from fleettrust.files import write_private
+from fleettrust.ledger.fabric.settings import FabricSettings
+from fleettrust.scoring.policy import Policy
+from fleettrust.server.broker.mosquitto.settings import MosquittoSettings
+
+_CENTURY_DAYS = 36_500
+
+Port = Annotated[int, Meta(ge=0, le=65535)]
+Seconds = Annotated[int, Meta(ge=1, le=_CENTURY_DAYS * 86_400)]
+Days = Annotated[float, Meta(gt=0, le=_CENTURY_DAYS)]
+
+
+class Section(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Mqtt(Section, frozen=True):
+    host: str = "localhost"
+    """The name or address that devices connect to."""
+    bind: str = "127.0.0.1"
+    port: Port = 8883
+
+
+class Http(Section, frozen=True):
+    bind: str = "127.0.0.1"
+    port: Port = 8480
+    url: str = ""
+    """Where others reach this server, if not at the address it binds to. Credentials carry it."""
+
+
+class Credentials(Section, frozen=True):
+    lifetime_days: Days = 30
+    grace_days: Annotated[float, Meta(ge=0, le=_CENTURY_DAYS)] = 30
+    issuer: Annotated[str, Meta(pattern=r"^(did:web:\S+)?\Z")] = ""
+    """A did:web to issue under, in place of the server's did:key."""
+
+
+class Monitoring(Section, frozen=True):
+    report_every_seconds: Seconds = 60
+    window_reports: Annotated[int, Meta(ge=1, le=100)] = 5
+    confirm_reports: Annotated[int, Meta(ge=1, le=100)] = 2
+    stale_after_seconds: Seconds = 86_400
+    most_reports_per_minute: Annotated[int, Meta(ge=1)] = 120
+    keep_reports: Annotated[int, Meta(ge=1, le=1_000_000)] = 1000
+    keep_days: Days = 30
+
+
+class Enforcement(Section, frozen=True):
+    mode: Literal["enforce", "observe"] = "enforce"
+    hold_share: Annotated[float, Meta(ge=0, le=1)] = 0.2
+    hold_minimum: Annotated[int, Meta(ge=0)] = 3
+    hold_window_seconds: Seconds = 600
+
+
+class Config(Section, frozen=True):
+    version: Literal[1] = 1
+    database: str = ""
+    """A PostgreSQL URL. Empty means `fleettrust.db` in the home."""
+    mqtt: Mqtt = Mqtt()
+    http: Http = Http()
+    policy: Policy = field(default_factory=Policy)
+    credentials: Credentials = Credentials()
+    monitoring: Monitoring = Monitoring()
+    enforcement: Enforcement = Enforcement()
+    mosquitto: MosquittoSettings | None = None
+    """With it, Mosquitto is the broker, and the embedded one is off."""
+    fabric: FabricSettings | None = None
+
+    @property
+    def public_url(self) -> str:
+        return self.http.url.rstrip("/") or f"http://localhost:{self.http.port}"
+
+
+def read_config(path: Path) -> Config:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        config = msgspec.convert(table, Config)
+    except (tomllib.TOMLDecodeError, UnicodeError, msgspec.ValidationError) as error:
+        raise InvalidInput(f"{path} is wrong: {str(error).replace('$.', '')}") from None
+    # msgspec lets a dataclass ignore keys, and a misspelt threshold must not pass for the default.
+    if unknown := table.get("policy", {}).keys() - Policy.__dataclass_fields__.keys():
+        raise InvalidInput(f"{path} is wrong: [policy] has no setting {min(unknown)!r}")
+    return config
+
+
+def write_config(path: Path, config: Config) -> None:
+    write_private(path, tomlkit.dumps(_without_none(msgspec.to_builtins(config))).encode())
+
+
+def _without_none(table: dict[str, object]) -> dict[str, object]:
+    return {k: _without_none(v) if isinstance(v, dict) else v for k, v in table.items() if v is not None}

@@ -1,0 +1,206 @@
+"""Looking at devices: a page of the fleet, and one device with its history."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, func, or_, select, tuple_
+
+from fleettrust.errors import InvalidInput
+from fleettrust.identity.encoding import b64, parse_json, unb64
+from fleettrust.ledger.entry import Entry, parse_entry
+from fleettrust.protocol.messages import Decision
+from fleettrust.protocol.topics import application_prefix
+from fleettrust.scoring.features import FEATURES
+from fleettrust.server.decisions import has_access
+from fleettrust.server.deployment import Deployment, Trusted
+from fleettrust.server.registry import credential_of
+from fleettrust.server.standing import inputs_of
+from fleettrust.server.store.devices import Device, find_device
+from fleettrust.server.store.log import Head, read_head
+from fleettrust.server.store.schema import devices, entries
+
+SortKey = Literal["score", "name", "profile", "decision", "last_seen", "decided_at", "registered_at"]
+_HISTORY_SHOWN = 100
+
+
+class DeviceSummary(msgspec.Struct):
+    id: str
+    did: str
+    name: str
+    owner: str
+    profile: str
+    simulated: bool
+    decision: Decision
+    access: bool
+    score: float
+    low: float
+    high: float
+    reasons: str
+    missing: list[str]
+    held: bool
+    flag: str
+    override: str | None
+    last_seen: int
+    decided_at: int
+
+
+class Input(msgspec.Struct):
+    value: float | None
+    source: Literal["self-reported", "vouched", "attested", "server"]
+
+
+class Step(msgspec.Struct):
+    """A ledger entry, with the words that were kept off the ledger."""
+
+    entry: Entry
+    note: str
+
+
+class DeviceDetail(msgspec.Struct):
+    device: DeviceSummary
+    inputs: dict[str, Input]
+    root: str
+    topics: str
+    model: int
+    reports: int
+    registered_at: int
+    override_until: int | None
+    credential: str
+    credential_expires: int
+    entry: int
+    history: list[Step]
+    """The latest steps, oldest first."""
+
+
+class Page(msgspec.Struct):
+    items: list[DeviceSummary]
+    next: str | None
+
+
+@dataclass(frozen=True)
+class Filter:
+    decision: str | None = None
+    profile: str | None = None
+    owner: str | None = None
+    search: str | None = None
+    """Part of a name, or the start of an id or a DID."""
+    attention: bool = False
+    """Only those that are held or flagged."""
+
+
+def list_devices(
+    deployment: Deployment,
+    wanted: Filter,
+    *,
+    sort: SortKey = "score",
+    descending: bool = False,
+    limit: int | None = None,
+    cursor: str | None = None,
+) -> Page:
+    column, order = devices.c[sort], (devices.c[sort], devices.c.id)
+    with deployment.database.read() as connection:
+        head = read_head(connection)
+        trusted = deployment.trusted(connection, head)
+        query = select(devices).where(*_conditions(wanted, trusted))
+        if cursor:
+            last = tuple_(*_parse_cursor(cursor, column.type.python_type))
+            query = query.where(tuple_(*order) < last if descending else tuple_(*order) > last)
+        query = query.order_by(*(part.desc() if descending else part for part in order))
+        found = [Device(*row) for row in connection.execute(query.limit(limit + 1) if limit else query)]
+    more = limit is not None and len(found) > limit
+    found = found[:limit]
+    following = b64(msgspec.json.encode([getattr(found[-1], sort), found[-1].id])) if more else None
+    return Page([summary(deployment, device, head, trusted) for device in found], following)
+
+
+def count_by_decision(deployment: Deployment) -> dict[str, int]:
+    with deployment.database.read() as connection:
+        counts = connection.execute(select(devices.c.decision, func.count()).group_by(devices.c.decision))
+        return dict.fromkeys(get_args(Decision), 0) | dict(counts.all())
+
+
+def show_device(deployment: Deployment, reference: str) -> DeviceDetail:
+    with deployment.database.read() as connection:
+        head = read_head(connection)
+        trusted = deployment.trusted(connection, head)
+        device = find_device(connection, reference)
+        history = read_steps(connection, entries.c.device == device.id, limit=_HISTORY_SHOWN)
+    values = dict(zip(FEATURES, inputs_of(device, int(deployment.clock())), strict=True))
+    inputs = {name: Input(value, "self-reported") for name, value in values.items()}
+    inputs["security"].source = "attested" if device.attested else "vouched"
+    inputs["risk"].source = inputs["reputation"].source = "server"
+    return DeviceDetail(
+        summary(deployment, device, head, trusted),
+        inputs,
+        device.root,
+        f"{application_prefix(device.id)}#",
+        device.model,
+        device.reports,
+        device.registered_at,
+        device.override_until,
+        credential_of(deployment, device, head.signer),
+        device.credential_expires,
+        device.entry,
+        history[::-1],
+    )
+
+
+def read_steps(connection: Connection, *conditions: ColumnElement[bool], limit: int) -> list[Step]:
+    """The latest entries that meet the conditions, newest first."""
+    query = select(entries.c.body, entries.c.evidence).where(*conditions).order_by(entries.c.position.desc())
+    rows = connection.execute(query.limit(limit))
+    return [Step(parse_entry(body), parse_json(evidence, _Noted, "Evidence").note) for body, evidence in rows]
+
+
+def summary(deployment: Deployment, device: Device, head: Head, trusted: Trusted) -> DeviceSummary:
+    config, owner = deployment.config, trusted.owners.get(device.owner)
+    awaits_fabric = config.fabric is not None and device.awaits_size > head.anchored
+    return DeviceSummary(
+        id=device.id,
+        did=device.did,
+        name=device.name,
+        owner=owner.name if owner else device.owner,
+        profile=device.profile,
+        simulated=device.simulated,
+        decision=device.decision,
+        access=has_access(device.decision, config.enforcement.mode == "observe") and not awaits_fabric,
+        score=device.score,
+        low=device.low,
+        high=device.high,
+        reasons=device.reasons,
+        missing=device.missing.split(),
+        held=device.held,
+        flag=device.flag,
+        override=device.override,
+        last_seen=device.last_seen,
+        decided_at=device.decided_at,
+    )
+
+
+class _Noted(msgspec.Struct):
+    note: str
+
+
+def _parse_cursor(cursor: str, kind: type) -> tuple[object, str]:
+    value, last_id = parse_json(unb64(cursor), tuple[str | int | float, str], "The cursor")
+    if type(value) is not kind or (isinstance(value, int) and abs(value) >= 2**63):
+        raise InvalidInput("The cursor is from a listing in another order")
+    return value, last_id
+
+
+def _conditions(wanted: Filter, trusted: Trusted) -> list[ColumnElement[bool]]:
+    conditions = []
+    if wanted.decision:
+        conditions.append(devices.c.decision == wanted.decision)
+    if wanted.profile:
+        conditions.append(devices.c.profile == wanted.profile)
+    if wanted.owner:
+        named = [owner.did for owner in trusted.owners.values() if owner.name == wanted.owner]
+        conditions.append(devices.c.owner.in_([wanted.owner, *named]))
+    if text := (wanted.search or "").strip():
+        starts = [devices.c[name].istartswith(text, autoescape=True) for name in ("id", "did")]
+        conditions.append(or_(devices.c.name.icontains(text, autoescape=True), *starts))
+    if wanted.attention:
+        conditions.append(devices.c.held | (devices.c.flag != ""))
+    return conditions

@@ -1,0 +1,30 @@
+"""The brake on automation: too many demotions at once wait for an operator."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import func, select
+
+from fleettrust.server.deployment import Change
+from fleettrust.server.store.devices import Device
+from fleettrust.server.store.schema import devices
+from fleettrust.server.store.settings import read_setting, write_setting
+
+
+def must_wait(change: Change, demoted: Sequence[Device]) -> set[str]:
+    """The ids among `demoted` that keep their standing for now. The others count against the allowance."""
+    waiting = {device.id for device in demoted if device.held}
+    new = {device.id for device in demoted} - waiting
+    if not new:
+        return waiting
+    limits = change.config.enforcement
+    stored = read_setting(change.connection, "demotions", list[tuple[int, int]], [])
+    recent = [(time, count) for time, count in stored if time > change.now - limits.hold_window_seconds]
+    total = len(new) + sum(count for _, count in recent)
+    if total > limits.hold_minimum:
+        fleet = change.connection.execute(
+            select(func.count()).where(devices.c.decision != "revoked")
+        ).scalar_one()
+        if total > limits.hold_share * fleet:
+            return waiting | new
+    write_setting(change.connection, "demotions", [*recent, (change.now, len(new))])
+    return waiting

@@ -1,0 +1,48 @@
+"""A deployment's folder: where each file is, and the private keys in it."""
+
+from pathlib import Path
+
+from fleettrust.errors import InvalidInput, NotFound
+from fleettrust.files import write_private
+from fleettrust.identity.signer import SeedSigner
+from fleettrust.keys.seed_file import read_seed, write_seed
+
+
+class Home:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.config = self.path / "config.toml"
+        self.database = self.path / "fleettrust.db"
+        self.ca_certificate = self.path / "ca.crt"
+        self.mosquitto = self.path / "mosquitto"
+        self.keys = self.path / "keys"
+        self.ca_key = self.keys / "ca.key"
+        self.tls_certificate = self.keys / "tls.crt"
+        self.tls_key = self.keys / "tls.key"
+        self.link_secret = self.keys / "link.key"
+
+    def keep(self, signer: SeedSigner) -> None:
+        """Store a signing key, the server's or an owner's, under its DID."""
+        write_seed(self._key_file(signer.did), signer.seed)
+
+    def holds(self, did: str) -> bool:
+        return did.startswith("did:key:") and self._key_file(did).is_file()
+
+    def signer(self, did: str) -> SeedSigner:
+        if not self.holds(did):
+            raise NotFound(f"{self.keys} holds no private key for {did}", "Restore it from a backup.")
+        signer = SeedSigner(read_seed(self._key_file(did)))
+        if signer.did != did:
+            raise InvalidInput(f"{self._key_file(did)} is not the key of {did}", "Restore it from a backup.")
+        return signer
+
+    def forget(self, did: str) -> None:
+        if self.holds(did):
+            self._key_file(did).unlink()
+
+    def keep_tls(self, chain: bytes, key: bytes) -> None:
+        write_private(self.tls_key, key)
+        write_private(self.tls_certificate, chain)
+
+    def _key_file(self, did: str) -> Path:
+        return self.keys / f"{did.removeprefix('did:key:')}.key"

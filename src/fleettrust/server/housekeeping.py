@@ -1,0 +1,95 @@
+"""What time alone changes: silence, the end of an override, and old readings."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Callable
+from time import monotonic
+
+from sqlalchemy import ColumnElement, select
+
+from fleettrust.errors import FleettrustError
+from fleettrust.server.actions import lift_override
+from fleettrust.server.decisions import settle
+from fleettrust.server.deployment import Deployment
+from fleettrust.server.standing import DAY
+from fleettrust.server.store.log import read_head
+from fleettrust.server.store.schema import devices, pairings, readings
+
+logger = logging.getLogger(__name__)
+
+_LONGEST_TICK_SECONDS = 30.0
+
+
+async def repeat(chore: Callable[[], object], seconds: float) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await asyncio.to_thread(chore)
+        except FleettrustError as error:
+            logger.warning("%s", error)
+
+
+class SilenceWatch:
+    """Runs the service clock while devices can reach us, and marks those that stay silent on it."""
+
+    def __init__(self, deployment: Deployment, reachable: Callable[[], bool]) -> None:
+        self.tick_seconds = min(_LONGEST_TICK_SECONDS, deployment.config.monitoring.stale_after_seconds / 10)
+        self._deployment = deployment
+        self._reachable = reachable
+        self._last_tick = monotonic()
+
+    def tick(self) -> None:
+        # A long gap means that we were suspended, and nobody could report.
+        served = min(monotonic() - self._last_tick, 2 * self.tick_seconds)
+        self._last_tick = monotonic()
+        if self._reachable():
+            pass_time(self._deployment, served)
+
+
+def pass_time(deployment: Deployment, seconds: float) -> None:
+    patience = deployment.config.monitoring.stale_after_seconds
+    with deployment.change() as change:
+        # Judged on the clock before this tick, since a report is stamped with that.
+        silent = devices.c.seen_clock <= change.head.clock - patience
+        change.head.clock += seconds
+        for device in change.devices.where(silent, ~devices.c.stale, devices.c.revoked_at.is_(None)):
+            device.stale, device.held = True, False
+            settle(change, device, f"silent for more than {patience} s")
+
+
+def any_device(deployment: Deployment, condition: ColumnElement[bool]) -> bool:
+    """A look without the write lock, for chores that mostly find nothing."""
+    with deployment.database.read() as connection:
+        return connection.scalar(select(devices.c.id).where(condition).limit(1)) is not None
+
+
+def end_overrides(deployment: Deployment) -> None:
+    due = devices.c.override_until <= deployment.clock()
+    if any_device(deployment, due):
+        with deployment.change() as change:
+            for device in change.devices.where(due):
+                lift_override(change, device, "the override expired")
+
+
+class Retention:
+    """Deletes old readings from a 256th of the fleet at a time, so that no sweep holds up a batch."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+        with deployment.database.read() as connection:
+            start = int(read_head(connection).clock) % 256  # so that frequent restarts still reach every part
+        self._prefixes = itertools.cycle(f"{(start + step) % 256:02x}" for step in range(256))
+
+    def sweep(self) -> None:
+        limits, prefix = self._deployment.config.monitoring, next(self._prefixes)
+        oldest = self._deployment.clock() - limits.keep_days * DAY
+        outdated = (readings.c.time < oldest) | (readings.c.slot >= limits.keep_reports)
+        with self._deployment.database.write() as connection:
+            connection.execute(
+                readings.delete().where(readings.c.device.between(prefix, f"{prefix}g"), outdated)
+            )
+            if prefix == "00":
+                connection.execute(
+                    pairings.delete().where(pairings.c.expires < oldest, pairings.c.used_by.is_(None))
+                )

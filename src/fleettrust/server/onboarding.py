@@ -1,0 +1,115 @@
+"""One batch of requests, from bytes to durable decisions: verify, register, score, decide, commit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import NamedTuple
+
+from fleettrust.protocol.messages import Refused
+from fleettrust.scoring.features import FEATURES
+from fleettrust.server.admission import Admission, Admitted, count_against_rate
+from fleettrust.server.authentication import Envelope, SignedRequest, authenticate
+from fleettrust.server.decisions import rescore
+from fleettrust.server.deployment import Change, Deployment
+from fleettrust.server.proofs import Prover
+from fleettrust.server.registry import register
+from fleettrust.server.replies import Answered, store_answer, stored_answer
+from fleettrust.server.standing import take_report
+from fleettrust.server.store import schema
+from fleettrust.server.store.database import upsert
+from fleettrust.server.store.devices import Device
+
+
+class Rejected(NamedTuple):
+    envelope: Envelope
+    refused: Refused
+    did: str | None = None
+    """The sender, where its signature held."""
+
+
+@dataclass
+class Batch:
+    answered: list[Answered] = field(default_factory=list)
+    rejected: list[Rejected] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
+    """The time spent in each stage."""
+
+
+def process(deployment: Deployment, prover: Prover, envelopes: Sequence[Envelope]) -> Batch:
+    """When this returns, every answer in the batch is durable."""
+    batch, started = Batch(), perf_counter()
+
+    # 1. Form and signatures, before the database is locked.
+    requests: list[SignedRequest] = []
+    for envelope in envelopes:
+        try:
+            requests.append(authenticate(envelope))
+        except Refused as refused:
+            batch.rejected.append(Rejected(envelope, refused))
+    if not requests:
+        return batch
+
+    with deployment.change() as change:
+        prover.catch_up(change.connection, change.head)
+        admission = Admission(change, prover, requests)
+        accepted: list[tuple[Admitted, Device]] = []
+        for signed in requests:
+            # 2. Owner, replay and hardware. No score overrides a failure here.
+            try:
+                admitted = admission.admit(signed)
+            except Refused as refused:
+                batch.rejected.append(Rejected(signed.envelope, refused, signed.did))
+                continue
+            if admitted.repeated and admitted.device:
+                batch.answered.append(Answered(signed, admitted.device, stored_answer(admitted.device)))
+                continue
+            # 3. The DID, its pairing and its credential.
+            device = register(change, admitted)
+            if admitted.claim:
+                admission.claims.spend(admitted.claim, device)
+            accepted.append((admitted, device))
+        admission.claims.save()
+        identified = perf_counter()
+
+        # 4. Scores and decisions, for the whole batch at once.
+        _judge(change, accepted)
+        scored = perf_counter()
+
+        # 5. Device state, counters, log entries and outbox rows commit together.
+        for admitted, device in accepted:
+            batch.answered.append(Answered(admitted.signed, device, store_answer(change, device)))
+
+    batch.seconds = {"identity": identified - started, "score": scored - identified}
+    batch.seconds["ledger"] = perf_counter() - scored
+    return batch
+
+
+def _judge(change: Change, accepted: Sequence[tuple[Admitted, Device]]) -> None:
+    limits = change.config.monitoring
+    routine, loads = set(), []
+    for (signed, known, claim, hardware, _), device in accepted:
+        if known and not (device.stale or claim or hardware or signed.successor_did):
+            routine.add(device.id)
+        loads.append(take_report(device, signed.request.telemetry, limits.window_reports))
+        device.seq, device.last_request = signed.request.seq, signed.digest
+        device.last_seen, device.seen_clock = change.now, change.head.clock
+        count_against_rate(change, device)
+
+    devices = [device for _, device in accepted]
+    outcomes = rescore(change, devices, "its report", patient=routine)
+
+    history = [
+        {
+            **dict(zip(FEATURES, inputs, strict=True)),
+            **dict(zip(("cpu", "ram", "packet_loss"), load, strict=True)),  # this report's, not the window's
+            "device": device.id,
+            "report": device.reports,
+            "slot": device.reports % limits.keep_reports,  # a ring, so that storage is bounded
+            "time": change.now,
+            "score": device.score,
+            "low": device.low,
+            "high": device.high,
+        }
+        for device, load, inputs in zip(devices, loads, outcomes, strict=True)
+    ]
+    upsert(change.connection, schema.readings, history)

@@ -1,0 +1,113 @@
+"""Connections and transactions, on SQLite or PostgreSQL."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, Table, create_engine, event, inspect, make_url, text
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from fleettrust.errors import InvalidInput, MissingExtra, Unreachable
+
+T = TypeVar("T")
+
+_MIGRATIONS = Path(__file__).with_name("migrations")
+_LOCK_WAIT_SECONDS = 60
+_WRITER_LOCK = 0x666C656574  # any number that every process agrees on
+_MOST_PARAMETERS = 5000
+
+
+class Database:
+    def __init__(self, location: Path | str) -> None:
+        """Open a SQLite file, or the PostgreSQL database at a URL."""
+        self.is_sqlite = isinstance(location, Path)
+        self._writer = threading.Lock()  # hands over at once, where SQLite would sleep and try again
+        if isinstance(location, Path):
+            url = URL.create("sqlite", database=str(location))
+            self.engine = create_engine(url, connect_args={"timeout": _LOCK_WAIT_SECONDS}, max_overflow=-1)
+            event.listen(self.engine, "connect", _tune_sqlite)
+            return
+        try:
+            self.engine = create_engine(make_url(location).set(drivername="postgresql+psycopg"))
+        except ImportError:
+            raise MissingExtra("postgresql") from None
+        except (ArgumentError, ValueError):
+            raise InvalidInput("The database URL is malformed", "Use postgresql://USER@HOST/NAME.") from None
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """A consistent view, which no writer waits for."""
+        begin = "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+        with self._transaction(begin) as connection:
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """A durable transaction. Writers take turns, across processes, which keeps the log in one order."""
+        begin = "BEGIN IMMEDIATE" if self.is_sqlite else f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})"
+        with self._writer, self._transaction(begin) as connection:
+            yield connection
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[Connection]:
+        try:
+            with self.engine.begin() as connection:
+                connection.exec_driver_sql(begin)
+                yield connection
+        except DBAPIError as error:
+            raise Unreachable(
+                f"The database failed: {str(error.orig).strip()}",
+                "Check that it is reachable and undamaged, and that its disk has room.",
+            ) from error
+
+    def migrate(self) -> None:
+        """Bring the schema up to this release, in one transaction."""
+        known = sorted(path.name.partition("_")[0] for path in _MIGRATIONS.glob("versions/[0-9]*.py"))
+        with self.read() as connection:
+            versioned = inspect(connection).has_table("alembic_version")
+            found = connection.scalar(text("SELECT version_num FROM alembic_version")) if versioned else None
+        if found == known[-1]:
+            return
+        if found is not None and found not in known:
+            raise InvalidInput(
+                f"The database has format {found}, from a later release", "Upgrade fleettrust."
+            )
+
+        from alembic import command  # slow to load, and seldom needed
+        from alembic.config import Config
+
+        with self.write() as connection:
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+            command.upgrade(config, "head")
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def _tune_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    connection.isolation_level = None  # `read` and `write` begin their own transactions
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA cache_size = -65536")
+
+
+def upsert(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]], *keep: str) -> None:
+    """Insert rows, overwriting those with the same key except for the columns in `keep`."""
+    if not rows:
+        return
+    statement = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
+    updated = {
+        c.name: statement.excluded[c.name] for c in table.c if not c.primary_key and c.name not in keep
+    }
+    connection.execute(statement.on_conflict_do_update(index_elements=table.primary_key, set_=updated), rows)
+
+
+def in_chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Slices that fit in one IN clause."""
+    for start in range(0, len(values), _MOST_PARAMETERS):
+        yield values[start : start + _MOST_PARAMETERS]

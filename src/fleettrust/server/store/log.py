@@ -1,0 +1,109 @@
+"""The Merkle log in the database: its head, and appending to it."""
+
+import secrets
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict
+from sqlalchemy import Connection, select
+
+from fleettrust.errors import VerificationFailed
+from fleettrust.identity.encoding import b64, digest
+from fleettrust.identity.signer import Signer
+from fleettrust.ledger.checkpoint import Checkpoint
+from fleettrust.ledger.entry import Entry
+from fleettrust.ledger.merkle import Frontier, leaf_hash
+from fleettrust.server.store import schema
+
+MOST_ENTRIES_PER_CHECKPOINT = 1000
+"""A Fabric transaction ends at a checkpoint, so this bounds its size."""
+
+
+class Head(msgspec.Struct):
+    """The one row that every transaction reads first."""
+
+    origin: str
+    size: int
+    frontier: bytes
+    last_leaf: bytes
+    signer: str
+    """The DID of the server's present key."""
+    anchored: int
+    """How many entries Fabric holds."""
+    model: int
+    generation: str
+    """Changes with anything that a running server keeps in memory."""
+    clock: float
+    """Seconds for which devices could reach the server. Silence is measured on it, so outages don't count."""
+
+
+def read_head(connection: Connection) -> Head:
+    row = connection.execute(select(schema.head)).first()
+    if row is None:
+        raise VerificationFailed("The database has lost the head of its log", "Restore it from a backup.")
+    return Head(*row)
+
+
+def read_checkpoint(connection: Connection, size: int) -> str:
+    note: str | None = connection.scalar(
+        select(schema.checkpoints.c.note).where(schema.checkpoints.c.size == size)
+    )
+    if note is None:
+        raise VerificationFailed(f"The checkpoint of size {size} is gone", "Run `fleettrust ledger verify`.")
+    return note
+
+
+class LogWriter:
+    def __init__(self, connection: Connection, signer_for: Callable[[str], Signer]) -> None:
+        self.head = read_head(connection)
+        self._as_stored = asdict(self.head)
+        self._connection = connection
+        self._signer_for = signer_for
+        self._frontier = Frontier(self.head.size, self.head.frontier)
+        self._unsaved: list[dict[str, Any]] = []
+
+    def append(self, kind: str, time: int, evidence: Mapping[str, object], **fields: Any) -> int:
+        """Add an entry and return its index. The salt keeps `evidence` from being guessed from its digest."""
+        head, index = self.head, self.head.size
+        salted = msgspec.json.encode({**evidence, "salt": b64(secrets.token_bytes(12))})
+        body = msgspec.json.encode(
+            Entry(
+                v=1,
+                index=index,
+                prev=b64(head.last_leaf),
+                time=time,
+                kind=kind,
+                evidence=digest(salted),
+                **fields,
+            )
+        )
+        head.last_leaf, head.size = leaf_hash(body), index + 1
+        self._frontier.append(head.last_leaf)
+        self._unsaved.append(
+            {
+                "position": index,
+                "body": body.decode(),
+                "leaf": head.last_leaf,
+                "kind": kind,
+                "device": fields.get("device"),
+                "evidence": salted.decode(),
+            }
+        )
+        if len(self._unsaved) == MOST_ENTRIES_PER_CHECKPOINT:
+            self.save()
+        return index
+
+    def save(self) -> None:
+        head = self.head
+        if self._unsaved:
+            head.frontier = self._frontier.packed()
+            note = Checkpoint(head.origin, head.size, self._frontier.root()).sign(
+                self._signer_for(head.signer)
+            )
+            self._connection.execute(schema.entries.insert(), self._unsaved)
+            self._connection.execute(schema.checkpoints.insert(), {"size": head.size, "note": note})
+            self._unsaved = []
+        if (values := asdict(head)) != self._as_stored:
+            self._connection.execute(schema.head.update(), values)
+            self._as_stored = values

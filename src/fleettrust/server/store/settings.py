@@ -1,0 +1,20 @@
+"""Small pieces of state that belong to the whole deployment, as JSON under a name."""
+
+from typing import TypeVar
+
+import msgspec
+from sqlalchemy import Connection, select
+
+from fleettrust.server.store.database import upsert
+from fleettrust.server.store.schema import settings
+
+T = TypeVar("T")
+
+
+def read_setting(connection: Connection, name: str, shape: type[T], default: T) -> T:
+    stored = connection.scalar(select(settings.c.value).where(settings.c.name == name))
+    return default if stored is None else msgspec.json.decode(stored, type=shape)
+
+
+def write_setting(connection: Connection, name: str, value: object) -> None:
+    upsert(connection, settings, [{"name": name, "value": msgspec.json.encode(value).decode()}])

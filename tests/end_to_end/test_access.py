@@ -1,0 +1,49 @@
+"""A decision has effect, as seen by an ordinary MQTT client."""
+
+from dataclasses import asdict
+
+import pytest
+
+from fleettrust.device import Agent, Refused
+from fleettrust.evaluation.fleet import FAILING, HEALTHY
+from tests.support.commands import run, run_json
+from tests.support.mqtt import LoginRefused, logged_in
+
+
+def onboard(rig, folder, health):
+    agent = Agent(folder)
+    agent.onboard(rig.invitation(), health.telemetry())
+    return agent, asdict(agent.broker_login())
+
+
+def assert_shut_out(login):
+    with pytest.raises(LoginRefused), logged_in(login):
+        pass
+
+
+def test_a_trusted_device_publishes_until_it_is_revoked(either_broker, tmp_path):
+    rig = either_broker
+    agent, login = onboard(rig, tmp_path / "device", HEALTHY)
+    with logged_in(run_json("backend", "--home", rig.home)) as backend, logged_in(login) as device:
+        assert backend.subscribe("devices/#")
+        assert not device.subscribe("devices/#")
+        device.publish(login["topic_prefix"] + "temperature", b"21")
+        assert backend.receive() == (login["topic_prefix"] + "temperature", b"21")
+
+        run("devices", "revoke", login["username"], "--home", rig.home)
+        assert device.disconnected.wait(20)
+    assert_shut_out(login)
+    with pytest.raises(Refused, match="revoked"):
+        agent.report(HEALTHY.telemetry())
+
+
+def test_an_untrusted_device_cannot_publish_until_it_is_mended(either_broker, tmp_path):
+    agent, login = onboard(either_broker, tmp_path / "device", FAILING)
+    assert_shut_out(login)
+
+    assert [agent.report(HEALTHY.telemetry()).decision for _ in range(5)][-1] == "trusted"
+    with logged_in(login) as device:
+        assert device.subscribe(login["topic_prefix"] + "#")
+        assert [agent.report(FAILING.telemetry()).decision for _ in range(4)][-1] == "untrusted"
+        assert device.disconnected.wait(20)
+    assert_shut_out(login)

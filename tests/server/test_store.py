@@ -1,0 +1,52 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from fleettrust.errors import InvalidInput
+from fleettrust.server.store.devices import Device
+from fleettrust.server.store.log import Head
+from fleettrust.server.store.schema import devices, head, metadata
+from fleettrust.server.verification import verify_ledger
+
+
+def test_the_migrations_build_the_schema(rig):
+    with rig.deployment.database.read() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+@pytest.mark.parametrize(("record", "table"), [(Device, devices), (Head, head)])
+def test_records_follow_their_tables(record, table):
+    assert list(record.__struct_fields__) == table.c.keys()
+
+
+def test_a_database_from_a_later_release_is_left_alone(rig):
+    with closing(sqlite3.connect(rig.deployment.home.database)) as database:
+        database.executescript("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(InvalidInput, match="later release"):
+        rig.restart()
+
+
+def test_a_failed_change_leaves_nothing(rig):
+    device, before = rig.onboarded(), rig.dump()
+
+    def fail():
+        with rig.deployment.change() as change:
+            change.devices.find(device.verdict.device).name = "changed"
+            change.record("note", "never")
+            change.save()
+            raise InvalidInput("no")
+
+    with pytest.raises(InvalidInput):
+        fail()
+    assert rig.dump() == before
+
+
+def test_a_long_change_has_a_checkpoint_for_each_thousand_entries(rig):
+    with rig.deployment.change() as change:
+        for _ in range(2100):
+            change.record("note", "one of many")
+    assert [row.size for row in rig.dump()["checkpoints"]] == [1, 2, 3, 1003, 2003, 2103]
+    assert verify_ledger(rig.deployment).entries == 2103

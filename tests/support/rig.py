@@ -1,0 +1,122 @@
+"""A deployment with a clock that tests can move, and batches that they can feed without a broker."""
+
+import time
+from contextlib import contextmanager
+
+import msgspec
+
+from fleettrust.evaluation.fleet import HEALTHY, SimulatedDevice
+from fleettrust.identity.jws import Jws
+from fleettrust.protocol.messages import Refusal, Verdict
+from fleettrust.protocol.pairing import Terms
+from fleettrust.server.accounts import DatabaseAccounts
+from fleettrust.server.authentication import envelopes
+from fleettrust.server.broker.interface import Inbound
+from fleettrust.server.config import write_config
+from fleettrust.server.deployment import Deployment
+from fleettrust.server.fleet import show_device
+from fleettrust.server.housekeeping import pass_time
+from fleettrust.server.invitations import invite
+from fleettrust.server.models import follow_policy
+from fleettrust.server.onboarding import process
+from fleettrust.server.proofs import Prover
+from fleettrust.server.replies import Replies
+from fleettrust.server.runtime import running_in_thread
+from fleettrust.server.store.schema import metadata
+
+
+def parse_reply(payload):
+    return msgspec.json.decode(Jws.parse(payload.decode()).payload, type=Verdict | Refusal)
+
+
+class Rig:
+    def __init__(self, home):
+        self.home = home
+        self.server = None
+        self._ahead = 0.0
+        self._open()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.deployment.database.close()
+
+    def _open(self):
+        self.deployment = Deployment(self.home, clock=self.now)
+        self._prover = Prover()
+        self._replies = Replies(self.deployment, self._prover)
+
+    def restart(self):
+        """Forget all that is in memory, and read the configuration again."""
+        self.deployment.database.close()
+        self._open()
+
+    def configure(self, **sections):
+        write_config(self.deployment.home.config, msgspec.structs.replace(self.deployment.config, **sections))
+        self.restart()
+        follow_policy(self.deployment)
+
+    def now(self):
+        return time.time() + self._ahead
+
+    def wait(self, seconds, serving=True):
+        """Move the clock on, with the server up all that time or down."""
+        self._ahead += seconds
+        if serving:
+            pass_time(self.deployment, seconds)
+            pass_time(self.deployment, 0)
+
+    @contextmanager
+    def serving(self):
+        port = None if self.deployment.config.mosquitto else 0
+        with running_in_thread(self.deployment, port) as self.server:
+            yield self.server
+
+    def invitation(self, owner=None, **terms):
+        return invite(self.deployment, [Terms(**terms)], by="test", owner=owner)[0]
+
+    def device(self, health=HEALTHY, **terms):
+        """Invited, and not yet onboarded."""
+        return SimulatedDevice(self.invitation(**terms), health)
+
+    def onboarded(self, health=HEALTHY, **terms):
+        device = self.device(health, **terms)
+        self.report(device)
+        return device
+
+    def batch(self, *messages):
+        """The reply to each message, which is bytes or an `Inbound`, when all arrive in one batch."""
+        inbounds = [
+            Inbound(str(n), m.payload, m.retained) if isinstance(m, Inbound) else Inbound(str(n), m)
+            for n, m in enumerate(messages)
+        ]
+        done = process(self.deployment, self._prover, envelopes(inbounds))
+        verdicts = zip(done.answered, self._replies.verdicts(done.answered), strict=True)
+        replies = [(answered.signed.envelope, verdict) for answered, verdict in verdicts]
+        replies += [
+            (envelope, self._replies.refusal(envelope.digest, why)) for envelope, why, _ in done.rejected
+        ]
+        by_mailbox = {box: reply for envelope, reply in replies for box in envelope.mailboxes}
+        return [by_mailbox[inbound.mailbox] for inbound in inbounds]
+
+    def report_all(self, devices, **parts):
+        """One report from each, in one batch. Returns their verdicts, or raises the first refusal."""
+        for device in devices:
+            device.session.state.heard = int(self.now())
+        replies = self.batch(*(device.request(self.now(), **parts) for device in devices))
+        return [device.session.accept(reply) for device, reply in zip(devices, replies, strict=True)]
+
+    def report(self, device, times=1, **parts):
+        return [self.report_all([device], **parts)[0] for _ in range(times)][-1]
+
+    def show(self, device):
+        return show_device(self.deployment, device.verdict.device)
+
+    def has_access(self, device):
+        return DatabaseAccounts(self.deployment).password(device.verdict.device) is not None
+
+    def dump(self):
+        """Every row of every table, to show that something changed nothing."""
+        with self.deployment.database.read() as connection:
+            return {name: connection.execute(table.select()).all() for name, table in metadata.tables.items()}
