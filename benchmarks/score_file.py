@@ -54,10 +54,12 @@ def write_inputs(folder: Path, rows: int) -> None:
 def measure(*arguments: object) -> tuple[float, float]:
     """CPU seconds and peak memory in MB."""
     command = [sys.executable, *map(str, arguments)]
-    process = subprocess.Popen(command, env=os.environ | ONE_THREAD, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(command, env=os.environ | ONE_THREAD, stderr=subprocess.PIPE, text=True)
+    assert process.stderr is not None
+    messages = process.stderr.read()
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        raise click.ClickException(f"This failed: {' '.join(command)}")
+        raise click.ClickException(f"This failed: {' '.join(command)}\n{messages}")
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (
         1e6 if sys.platform == "darwin" else 1e6 / 1024
     )

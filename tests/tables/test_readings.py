@@ -56,6 +56,7 @@ SAVED_AS = {
     "per cent": 'device,"CPU\n(%)",ram,risk\n007,45,50 %,1\nKühlraum-Tür,5%,100%,4.0\n',
     "per cent in words": "device,cpu_percent,ramPct,risk\n007,45,50,1\nKühlraum-Tür,5,100,4\n",
     "extra columns": 'n,device,cpu,ram,risk,n\n"a,\n""b""",007,0.45,0.5,1\n5" disk,Kühlraum-Tür,5e-2,1,4,x\n',
+    "very wide": "".join(f"{'unused column,' * 2000}{line}\n" for line in CLEAN.splitlines()),
     "json lines": "\n".join(map(json.dumps, OBJECTS)),
     "json lines with gaps": "\n\n".join(map(json.dumps, OBJECTS)).encode("utf-16"),
     "json array": json.dumps(OBJECTS, indent=2),
@@ -113,6 +114,7 @@ def test_json_key_that_first_appears_late_is_a_column():
 
 def test_renamed_columns():
     assert read("Host,Last %,cpu\nh,40,arm\n", device="host", cpu="Last %")["cpu"] == [0.4]
+    assert read("95th percentile\n0.4\n", cpu="95th percentile")["cpu"] == [0.4]
     assert read("cpu,cpu %\n0.1,20\n", cpu="cpu %")["cpu"] == [0.2]
     assert read("cpu,ram\n0.1,0.2\n", cpu="ram", ram="cpu")["cpu"] == [0.2]
     assert read('{"cpu": 0.1, "ram": 0.2}', cpu="ram", ram="cpu")["cpu"] == [0.2]

@@ -63,6 +63,11 @@ def test_rows_are_numbered_without_a_device_column():
     ]
 
 
+def test_a_remark_is_no_device():
+    rows = scored("-", stdin="device,cpu,note\n,,(free text)\n,0.1,\na,,\n")
+    assert [row["device"] for row in rows] == [None, "a"]
+
+
 def test_the_example_adapts_its_own_profile_and_names_the_wrong_label():
     before, result = scored(DEVICES), run(DEVICES, "--samples", SAMPLES, "--json")
     for old, new in zip(before, json.loads(result.stdout), strict=True):

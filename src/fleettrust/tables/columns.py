@@ -10,8 +10,10 @@ from fleettrust.errors import InvalidInput
 from fleettrust.tables.source import quoted
 
 HEADER_WITHIN = 100  # rows
+SURE_HEADER = 2  # wanted names in one row
+MAX_COLUMNS = 16_384  # as in Excel
 
-_PERCENT = re.compile(r"(?:\bin )?(?:%|per ?cent(?:age)?|pct\b|\b0 (?:to )?100\b)")
+_PERCENT = re.compile(r"(?:\bin )?(?:%|per ?cent(?:age)?(?!ile)|pct\b|\b0 (?:to )?100\b)")
 _SCALE = re.compile(r"\b(?:0 (?:to )?1|1 (?:to )?5|fraction)\b")
 
 
@@ -81,11 +83,13 @@ class Wanted:
                 return name, -2
         return self._meanings.get(header_key(header))
 
-    def count_in(self, cells: Iterable[str]) -> int:
-        return len({meaning[0] for cell in cells if (meaning := self._meaning(cell.strip()))})
+    def count_in(self, cells: Sequence[str]) -> int:
+        return len({meaning[0] for cell in cells[:MAX_COLUMNS] if (meaning := self._meaning(cell.strip()))})
 
     def locate(self, headers: Sequence[str], where: str) -> dict[str, int]:
         """The position of each wanted column that is there."""
+        if len(headers) > MAX_COLUMNS:
+            raise InvalidInput(f"{where} has over {MAX_COLUMNS:,} columns", "Give one row for each device")
         candidates: dict[str, list[tuple[int, int]]] = {}
         for position, header in enumerate(headers):
             if meaning := self._meaning(header):
@@ -124,7 +128,7 @@ def header_index(counts: Sequence[int]) -> int | None:
 
     A title may name one by chance, and a row of group names just above the header may name several.
     """
-    enough = min(2, max(counts, default=0))
+    enough = min(SURE_HEADER, max(counts, default=0))
     if not enough:
         return None
     index = next(index for index, count in enumerate(counts) if count >= enough)

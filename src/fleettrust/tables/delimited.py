@@ -4,14 +4,15 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import chain
-from typing import IO
+from typing import IO, NamedTuple
 
 import polars as pl
 
 from fleettrust.errors import InvalidInput
-from fleettrust.tables.columns import HEADER_WITHIN, Wanted, header_index
+from fleettrust.tables.columns import HEADER_WITHIN, SURE_HEADER, Wanted, header_index
 from fleettrust.tables.grid import JOINT, LINE, ROW, Grid, pick_cells
 from fleettrust.tables.source import MAX_LINE, read_block
 
@@ -20,29 +21,41 @@ _SEPARATORS = "\t;,|"
 _SPACE_AFTER_QUOTE = re.compile(r'"(?<!"") +(?=\n)')
 
 
+class _Split(NamedTuple):
+    known: int  # wanted columns that it names
+    cells: list[str]
+    separator: str
+    height: int  # in lines
+
+
 def read_delimited(text: IO[str], name: str, wanted: Wanted) -> Grid:
     lines = io.StringIO(read_block(text, name)).readlines()
-    splits = [_best_split(lines[at : at + 10], wanted) for at in range(min(len(lines), HEADER_WITHIN))]
-    index = header_index([count for count, *_ in splits])
+    splits: list[_Split] = []
+    for at in range(min(len(lines), HEADER_WITHIN)):
+        splits.append(_best_split(lines[at : at + 10], wanted))
+        if at and splits[at - 1].known >= SURE_HEADER:
+            break
+    index = header_index([split.known for split in splits])
     if index is not None:
         _, headers, separator, height = splits[index]
         row, line = index + 1, index + height
     elif wanted.bare:
         headers, separator, row, line = [wanted.bare], "\t", 0, 0
     else:
-        raise wanted.not_found(name, wanted.spellings, [split[1] for split in splits])
+        raise wanted.not_found(name, wanted.spellings, [split.cells for split in splits])
     body = _Body(text, name, separator, [header.strip() for header in headers], row, line)
     return Grid(name, body.headers, partial(body.batches, "".join(lines[line:])), separator)
 
 
-def _best_split(lines: list[str], wanted: Wanted) -> tuple[int, list[str], str, int]:
-    """Read as a header: the known names in the first record, its cells, separator and height in lines."""
-    splits = []
+def _best_split(lines: list[str], wanted: Wanted) -> _Split:
+    """The first record of `lines`, read as a header."""
+    splits = [_Split(0, [], _SEPARATORS[0], 1)]
     for separator in _SEPARATORS:
-        reader = csv.reader((line[:10_000] for line in lines), delimiter=separator, skipinitialspace=True)
-        cells = next(reader)
-        splits.append((wanted.count_in(cells), cells, separator, reader.line_num))
-    return max(splits, key=lambda split: (split[0], len(split[1])))
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        with suppress(csv.Error):  # a cell far too long for a header
+            cells = next(reader)
+            splits.append(_Split(wanted.count_in(cells), cells, separator, reader.line_num))
+    return max(splits, key=lambda split: (split.known, len(split.cells)))
 
 
 class _Body:

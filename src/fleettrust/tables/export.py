@@ -9,7 +9,7 @@ from itertools import chain, islice
 import polars as pl
 
 # Also after a semicolon, a tab or a line break: some locales and import settings start a new cell there.
-_FORMULA = '(^|[;\t\r\n])([\\s"]*[=+@\\-\uff1d\uff0b\uff20\uff0d])'
+_FORMULA = r'(^|[;\t\r\n])((?:[^\S\t\r\n]|")*[=+@\-\uff1d\uff0b\uff20\uff0d])'
 _ROWS_AT_ONCE = 1000
 
 
@@ -28,4 +28,7 @@ def csv_stream(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Iter
 
 
 def _inert_cell(cell: object) -> object:
-    return cell if cell is None or isinstance(cell, int | float) else re.sub(_FORMULA, r"\1'\2", str(cell))
+    if cell is None or isinstance(cell, int | float):
+        return cell
+    text = re.sub(_FORMULA, r"\1'\2", str(cell))
+    return f"'{text}" if text.startswith(("\t", "\r")) else text

@@ -11,11 +11,11 @@ import msgspec
 import polars as pl
 
 from fleettrust.errors import InvalidInput
+from fleettrust.tables.columns import MAX_COLUMNS
 from fleettrust.tables.grid import BATCH_ROWS, FAULT, LINE, ROW, Grid
 from fleettrust.tables.source import read_block
 
 MAX_DOCUMENT = 1 << 28  # characters, for JSON that must be read whole
-MAX_KEYS = 10_000
 
 _Batch = tuple[Sequence[int], bytes]  # row numbers, and a sound JSON object for each, one to a line
 _decode_lines = msgspec.json.Decoder(dict[str, Any]).decode_lines
@@ -107,8 +107,8 @@ def _line_by_line(rows: range, block: str, name: str) -> dict[int, dict[str, Any
 
 def _with_keys_of(objects: list[dict[str, Any]], keys: list[str], name: str) -> list[str]:
     found = dict.fromkeys(chain(keys, *objects))
-    if len(found) > MAX_KEYS:
-        raise InvalidInput(f"{name} has over {MAX_KEYS:,} different keys", "Give one object to a row")
+    if len(found) > MAX_COLUMNS:
+        raise InvalidInput(f"{name} has over {MAX_COLUMNS:,} different keys", "Give one object to a row")
     return list(found)
 
 

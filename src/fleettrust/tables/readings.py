@@ -33,7 +33,7 @@ SPELLINGS = {
     "package_freshness": ["pkg freshness"],
     "os_age_days": ["os age in days"],
     "package_age_days": ["package age in days", "pkg age days"],
-    "device": ["did", "device id", "device name", "hostname", "id", "name"],
+    "device": ["did", "device id", "device name"],
     "profile": ["device profile"],
     "trust": ["trust score"],
 }
@@ -45,7 +45,11 @@ def open_readings(
 ) -> Iterator[Table]:
     if renames and (unknown := [name for name in renames.headers if name not in SPELLINGS]):
         raise InvalidInput(f"There is no column {quoted(unknown[0])}", f"Use one of {', '.join(SPELLINGS)}")
-    spellings = {name: others for name, others in SPELLINGS.items() if labelled or name != "trust"}
+    spellings = dict(SPELLINGS)
+    if not labelled:
+        del spellings["trust"]
+        # Good enough to echo beside a score, though not to tie a label to a device.
+        spellings["device"] = [*SPELLINGS["device"], "hostname", "id", "name"]
     with open_table(source, Wanted(spellings, renames), sheet) as table:
         table.require_any(*FEATURES, *AGE_COLUMNS.values())
         _refuse_near_misses(table, renames)

@@ -65,7 +65,7 @@ def as_text(file: IO[bytes], name: str, errors: str = "strict") -> Iterator[IO[s
     try:
         with io.TextIOWrapper(file, encoding or "utf-8", errors) as text:
             yield text
-    except UnicodeError as error:
+    except UnicodeDecodeError as error:
         raise InvalidInput(
             f"{name} is not text, or mixes two text encodings", "Save it as CSV in UTF-8, or as xlsx"
         ) from error

@@ -14,13 +14,17 @@ import openpyxl
 import polars as pl
 
 from fleettrust.errors import InvalidInput
-from fleettrust.tables.columns import HEADER_WITHIN, Wanted, fold, header_index
+from fleettrust.tables.columns import HEADER_WITHIN, SURE_HEADER, Wanted, fold, header_index
 from fleettrust.tables.grid import BATCH_ROWS, JOINT, LINE, ROW, Grid, pick_cells
 from fleettrust.tables.source import quoted
 
 MAX_UNPACKED = 1 << 30
 MAX_ROWS = 1 << 20  # Excel's own
-_DAMAGE = (BadZipFile, zlib.error, EOFError, LookupError, OSError, SyntaxError, TypeError, ValueError)
+# openpyxl has no error of its own for a damaged file.
+_DAMAGE = (
+    *(BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+    *(AttributeError, LookupError, OverflowError, SyntaxError, TypeError, ValueError),
+)
 
 
 def read_workbook(file: IO[bytes], name: str, wanted: Wanted, sheet: str | None) -> Grid:
@@ -71,7 +75,7 @@ def _candidates(sheets: list[Any], name: str, chosen: str | None) -> list[Any]:
 
 def _only_table(counts: Mapping[str, list[int]], name: str) -> str:
     """The one sheet with a header. A sheet of notes may well name a single column."""
-    best = {title: min(2, max(found, default=0)) for title, found in counts.items()}
+    best = {title: min(SURE_HEADER, max(found, default=0)) for title, found in counts.items()}
     enough = max(best.values())
     titles = [title for title, count in best.items() if count == enough]
     if enough and len(titles) > 1:
@@ -95,7 +99,7 @@ def _shown(cell: Any) -> str:
     if type(value) not in (int, float):
         return "" if value is None else str(value)
     factor, digits, suffix = _style(cell.number_format)
-    return f"{value * factor:.15g}".zfill(digits) + suffix
+    return format(value * factor, "d" if type(value) is int else ".15g").zfill(digits) + suffix
 
 
 @lru_cache(maxsize=256)
