@@ -13,8 +13,8 @@ from fleettrust.identity.signer import SeedSigner
 from fleettrust.protocol.messages import POSSESSION_TYPE, Possession, Refusal
 from fleettrust.protocol.topics import MAX_REQUEST_BYTES
 from fleettrust.server.broker.interface import Inbound
-from fleettrust.server.invitations import address_card
-from fleettrust.server.standing import DAY
+from fleettrust.server.judging.standing import DAY
+from fleettrust.server.ssi.invitations import address_card
 from tests.support.rig import parse_reply
 
 

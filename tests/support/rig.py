@@ -10,18 +10,18 @@ from fleettrust.identity.jws import Jws
 from fleettrust.protocol.messages import Refusal, Verdict
 from fleettrust.protocol.pairing import Terms
 from fleettrust.server.accounts import DatabaseAccounts
-from fleettrust.server.authentication import envelopes
 from fleettrust.server.broker.interface import Inbound
 from fleettrust.server.config import write_config
 from fleettrust.server.deployment import Deployment
 from fleettrust.server.fleet import show_device
-from fleettrust.server.housekeeping import pass_time
-from fleettrust.server.invitations import invite
-from fleettrust.server.models import follow_policy
-from fleettrust.server.onboarding import process
-from fleettrust.server.proofs import Prover
-from fleettrust.server.replies import Replies
+from fleettrust.server.judging.models import follow_policy
+from fleettrust.server.ledger.proofs import Prover
+from fleettrust.server.monitoring.housekeeping import pass_time
+from fleettrust.server.onboarding.authentication import envelopes
+from fleettrust.server.onboarding.pipeline import process
+from fleettrust.server.onboarding.replies import Replies
 from fleettrust.server.runtime import running_in_thread
+from fleettrust.server.ssi.invitations import invite
 from fleettrust.server.store.schema import metadata
 
 

@@ -15,8 +15,8 @@ from fleettrust.protocol.invitation import Invitation
 from fleettrust.protocol.messages import Reading, Telemetry, Verdict
 from fleettrust.protocol.pairing import Terms
 from fleettrust.server.deployment import Deployment
-from fleettrust.server.invitations import invite
-from fleettrust.server.standing import DAY
+from fleettrust.server.judging.standing import DAY
+from fleettrust.server.ssi.invitations import invite
 
 T = TypeVar("T")
 

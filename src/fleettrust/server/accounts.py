@@ -12,9 +12,9 @@ from fleettrust.identity.encoding import b64
 from fleettrust.protocol.broker_password import broker_password
 from fleettrust.server.broker.interface import BACKEND_USER, Broker
 from fleettrust.server.deployment import Deployment
+from fleettrust.server.pacing import Wakeup
 from fleettrust.server.store.database import upsert
 from fleettrust.server.store.schema import addresses, devices, head, outbox
-from fleettrust.server.wakeup import Wakeup
 
 logger = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from fleettrust.errors import InvalidInput
-from fleettrust.server.decisions import WORST_RISK, rescore, settle
 from fleettrust.server.deployment import Change, Deployment
-from fleettrust.server.standing import DAY
+from fleettrust.server.judging.decisions import WORST_RISK, rescore, settle
+from fleettrust.server.judging.standing import DAY
 from fleettrust.server.store.devices import Device
 from fleettrust.server.store.schema import devices
 

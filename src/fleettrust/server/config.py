@@ -63,10 +63,18 @@ class Enforcement(Section, frozen=True):
     hold_window_seconds: Seconds = 600
 
 
+class Webhook(Section, frozen=True):
+    url: Annotated[str, Meta(pattern=r"^https?://\S+\Z")]
+    ca_file: str = ""
+    """For a receiver whose certificate is not from a public CA."""
+
+
 class Config(Section, frozen=True):
     version: Literal[1] = 1
     database: str = ""
     """A PostgreSQL URL. Empty means `fleettrust.db` in the home."""
+    markov_matrix: str = ""
+    """A file with a transition matrix, in place of the default one."""
     mqtt: Mqtt = Mqtt()
     http: Http = Http()
     policy: Policy = field(default_factory=Policy)
@@ -76,6 +84,7 @@ class Config(Section, frozen=True):
     mosquitto: MosquittoSettings | None = None
     """With it, Mosquitto is the broker, and the embedded one is off."""
     fabric: FabricSettings | None = None
+    webhooks: tuple[Webhook, ...] = ()
 
     @property
     def public_url(self) -> str:
@@ -99,4 +108,6 @@ def write_config(path: Path, config: Config) -> None:
 
 
 def _without_none(table: dict[str, object]) -> dict[str, object]:
-    return {k: _without_none(v) if isinstance(v, dict) else v for k, v in table.items() if v is not None}
+    return {
+        k: _without_none(v) if isinstance(v, dict) else v for k, v in table.items() if v not in (None, (), [])
+    }

@@ -15,7 +15,7 @@ from fleettrust.errors import NotFound
 from fleettrust.keys.seed_file import read_seed
 from fleettrust.server.config import Config, read_config
 from fleettrust.server.home import Home
-from fleettrust.server.model_versions import ModelVersions
+from fleettrust.server.judging.model_versions import ModelVersions
 from fleettrust.server.store import schema
 from fleettrust.server.store.database import Database
 from fleettrust.server.store.devices import Device, DeviceSet

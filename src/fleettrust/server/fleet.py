@@ -12,10 +12,10 @@ from fleettrust.ledger.entry import Entry, parse_entry
 from fleettrust.protocol.messages import Decision
 from fleettrust.protocol.topics import application_prefix
 from fleettrust.scoring.features import FEATURES
-from fleettrust.server.decisions import has_access
 from fleettrust.server.deployment import Deployment, Trusted
-from fleettrust.server.registry import credential_of
-from fleettrust.server.standing import inputs_of
+from fleettrust.server.judging.decisions import has_access
+from fleettrust.server.judging.standing import inputs_of
+from fleettrust.server.onboarding.registry import credential_of
 from fleettrust.server.store.devices import Device, find_device
 from fleettrust.server.store.log import Head, read_head
 from fleettrust.server.store.schema import devices, entries

@@ -6,25 +6,26 @@ from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from fleettrust.errors import FleettrustError, InvalidInput
-from fleettrust.server import housekeeping
+from fleettrust.server import webhooks
 from fleettrust.server.accounts import AccessSync, DatabaseAccounts
-from fleettrust.server.activity import Activity
-from fleettrust.server.anchoring import Anchoring, open_fabric
 from fleettrust.server.broker.embedded import EmbeddedBroker
 from fleettrust.server.broker.interface import Broker
 from fleettrust.server.broker.mosquitto.broker import MosquittoBroker
 from fleettrust.server.deployment import Deployment
 from fleettrust.server.home import Home
-from fleettrust.server.intake import Intake
-from fleettrust.server.invitations import note_listening_port
-from fleettrust.server.models import follow_policy
+from fleettrust.server.judging.models import follow_policy
+from fleettrust.server.ledger.anchoring import Anchoring, open_fabric
+from fleettrust.server.monitoring import housekeeping
+from fleettrust.server.onboarding.activity import Activity
+from fleettrust.server.onboarding.intake import Intake
+from fleettrust.server.pacing import repeat
 from fleettrust.server.setup import renew_tls
+from fleettrust.server.ssi.invitations import note_listening_port
 from fleettrust.server.store.log import read_head
 
 _LAST_DRAIN_SECONDS = 5
@@ -61,14 +62,12 @@ async def running(deployment: Deployment, mqtt_port: int | None = None) -> Async
         note_listening_port(deployment, port)
         stack.callback(note_listening_port, deployment, 0)
 
-        silence = housekeeping.SilenceWatch(deployment, lambda: broker.connected)
         chores = [
             access.run(),
+            repeat(accounts.save_sightings, 0.5),
             *([anchoring.run()] if anchoring else []),
-            housekeeping.repeat(silence.tick, silence.tick_seconds),
-            housekeeping.repeat(partial(housekeeping.end_overrides, deployment), 0.5),
-            housekeeping.repeat(housekeeping.Retention(deployment).sweep, 10),
-            housekeeping.repeat(accounts.save_sightings, 0.5),
+            *housekeeping.chores(deployment, lambda: broker.connected),
+            *webhooks.chores(deployment),
         ]
         try:
             async with asyncio.TaskGroup() as tasks:

@@ -16,8 +16,8 @@ from fleettrust.server.certificates import create_authority, issue_certificate
 from fleettrust.server.config import Config, write_config
 from fleettrust.server.deployment import Deployment
 from fleettrust.server.home import Home
-from fleettrust.server.models import follow_policy
-from fleettrust.server.owners import add_owner
+from fleettrust.server.judging.models import follow_policy
+from fleettrust.server.ssi.owners import add_owner
 from fleettrust.server.store import schema
 from fleettrust.server.store.devices import device_id
 from fleettrust.server.store.log import read_head

@@ -16,7 +16,7 @@ def command(home: Path, as_json: bool) -> None:
     from fleettrust.protocol.topics import APPLICATION_ROOT
     from fleettrust.server.accounts import backend_password
     from fleettrust.server.broker.interface import BACKEND_USER
-    from fleettrust.server.invitations import address_card
+    from fleettrust.server.ssi.invitations import address_card
 
     deployment = open_deployment(home)
     card = address_card(deployment)

@@ -19,7 +19,7 @@ from fleettrust.cli.terms import owner_option, terms_options
 @json_option
 def command(count: int, expires: int, owner: str | None, home: Path, as_json: bool, **given: Any) -> None:
     """Print a single-use invitation. Whoever has it can onboard one device, so keep it secret."""
-    from fleettrust.server.invitations import invite, terms_for
+    from fleettrust.server.ssi.invitations import invite, terms_for
 
     if count > 1 and (given["name"] or given["replaces"]):
         raise click.UsageError("--name and --replaces are for one device, so they don't go with --count.")

@@ -34,7 +34,7 @@ def verify(against: tuple[Path, ...], home: Path, as_json: bool) -> None:
 
     The exit code is 0 for a sound ledger, and 1 with the first fault named otherwise.
     """
-    from fleettrust.server.verification import verify_ledger
+    from fleettrust.server.ledger.verification import verify_ledger
 
     texts = [_read(path) for path in against]
     witnessed = [_receipt(text).checkpoint if text.startswith("{") else text for text in texts]
@@ -114,7 +114,7 @@ def key(home: Path, as_json: bool) -> None:
 def receipt(device: str | None, entry: int | None, home: Path) -> None:
     """Print a receipt for a device's present decision, as JSON."""
     from fleettrust.server.fleet import show_device
-    from fleettrust.server.proofs import receipt_for
+    from fleettrust.server.ledger.proofs import receipt_for
 
     if (device is None) == (entry is None):
         raise click.UsageError("Give a DEVICE, or an --entry.")

@@ -33,7 +33,7 @@ def command(
 
     A device prints its DID with `fleettrust device id`. The address holds no secret.
     """
-    from fleettrust.server.invitations import address_card, pair, terms_for
+    from fleettrust.server.ssi.invitations import address_card, pair, terms_for
 
     deployment = open_deployment(home)
     listed: list[tuple[str, dict[str, str | None]]] = [(did, {}) for did in dids]

@@ -15,7 +15,7 @@ from fleettrust.evaluation.demo.stage import THIS_MACHINE
 from fleettrust.evaluation.fleet import SimulatedDevice, all_at_once
 from fleettrust.protocol.pairing import Terms
 from fleettrust.server.deployment import Deployment
-from fleettrust.server.invitations import address_card, invite
+from fleettrust.server.ssi.invitations import address_card, invite
 
 _TIMEOUT_SECONDS = 30
 

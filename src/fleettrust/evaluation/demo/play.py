@@ -5,8 +5,8 @@ import msgspec
 from fleettrust.evaluation.demo import onboarding
 from fleettrust.evaluation.fleet import paper_fleet
 from fleettrust.protocol.messages import Telemetry
+from fleettrust.server.ledger.verification import Verified, verify_ledger
 from fleettrust.server.runtime import Server
-from fleettrust.server.verification import Verified, verify_ledger
 
 
 class Played(msgspec.Struct):

@@ -14,8 +14,8 @@ from fleettrust.identity.jws import Jws
 from fleettrust.identity.vc_jose import claimed_issuer
 from fleettrust.protocol.messages import Refused
 from fleettrust.protocol.pairing import DEFAULT_LEVEL, PAIRING_TYPE, Pairing, Terms
-from fleettrust.server.authentication import SignedRequest
 from fleettrust.server.deployment import Change, Trusted
+from fleettrust.server.onboarding.authentication import SignedRequest
 from fleettrust.server.store.database import upsert
 from fleettrust.server.store.devices import Device
 from fleettrust.server.store.schema import pairings

@@ -11,11 +11,11 @@ from fleettrust.identity import jws
 from fleettrust.identity.encoding import digest
 from fleettrust.protocol.broker_password import link_key
 from fleettrust.protocol.messages import REPLY_TYPE, Decision, Refusal, Refused, Reply, Verdict
-from fleettrust.server.authentication import SignedRequest
-from fleettrust.server.decisions import has_access
 from fleettrust.server.deployment import Change, Deployment, Trusted
-from fleettrust.server.proofs import Prover
-from fleettrust.server.registry import credential_of
+from fleettrust.server.judging.decisions import has_access
+from fleettrust.server.ledger.proofs import Prover
+from fleettrust.server.onboarding.authentication import SignedRequest
+from fleettrust.server.onboarding.registry import credential_of
 from fleettrust.server.store.devices import Device
 from fleettrust.server.store.log import read_checkpoint, read_head
 from fleettrust.server.store.schema import entries

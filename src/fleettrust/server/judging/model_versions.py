@@ -13,7 +13,7 @@ from fleettrust.protocol.messages import Decision
 from fleettrust.scoring.decision import DECISIONS
 from fleettrust.scoring.features import FEATURES
 from fleettrust.scoring.policy import Policy
-from fleettrust.server.standing import Inputs
+from fleettrust.server.judging.standing import Inputs
 from fleettrust.server.store import schema
 from fleettrust.server.store.devices import Device
 

@@ -1,33 +1,30 @@
 """What time alone changes: silence, the end of an override, and old readings."""
 
-import asyncio
 import itertools
-import logging
 from collections.abc import Callable
+from functools import partial
 from time import monotonic
 
 from sqlalchemy import ColumnElement, select
 
-from fleettrust.errors import FleettrustError
 from fleettrust.server.actions import lift_override
-from fleettrust.server.decisions import settle
 from fleettrust.server.deployment import Deployment
-from fleettrust.server.standing import DAY
+from fleettrust.server.judging.decisions import settle
+from fleettrust.server.judging.standing import DAY
+from fleettrust.server.pacing import Chore, repeat
 from fleettrust.server.store.log import read_head
 from fleettrust.server.store.schema import devices, pairings, readings
-
-logger = logging.getLogger(__name__)
 
 _LONGEST_TICK_SECONDS = 30.0
 
 
-async def repeat(chore: Callable[[], object], seconds: float) -> None:
-    while True:
-        await asyncio.sleep(seconds)
-        try:
-            await asyncio.to_thread(chore)
-        except FleettrustError as error:
-            logger.warning("%s", error)
+def chores(deployment: Deployment, reachable: Callable[[], bool]) -> list[Chore]:
+    silence = SilenceWatch(deployment, reachable)
+    return [
+        repeat(silence.tick, silence.tick_seconds),
+        repeat(partial(end_overrides, deployment), 0.5),
+        repeat(Retention(deployment).sweep, 10),
+    ]
 
 
 class SilenceWatch:

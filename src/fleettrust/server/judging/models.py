@@ -6,9 +6,9 @@ from sqlalchemy import func, select
 from fleettrust.identity.encoding import digest
 from fleettrust.scoring.policy import Policy
 from fleettrust.scoring.trust import TrustModel
-from fleettrust.server.decisions import rescore
 from fleettrust.server.deployment import Change, Deployment
-from fleettrust.server.model_versions import Recipe, read_recipe
+from fleettrust.server.judging.decisions import rescore
+from fleettrust.server.judging.model_versions import Recipe, read_recipe
 from fleettrust.server.store import schema
 from fleettrust.server.store.database import upsert
 from fleettrust.server.store.log import read_head

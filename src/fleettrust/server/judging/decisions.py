@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from fleettrust.protocol.messages import Decision
 from fleettrust.scoring.features import FEATURES, RANGES
 from fleettrust.server.deployment import Change
-from fleettrust.server.holds import must_wait
-from fleettrust.server.model_versions import Score
-from fleettrust.server.standing import Inputs, inputs_of, is_confirmed
+from fleettrust.server.judging.holds import must_wait
+from fleettrust.server.judging.model_versions import Score
+from fleettrust.server.judging.standing import Inputs, inputs_of, is_confirmed
 from fleettrust.server.store.devices import Device
 
 WORST_RISK = RANGES["risk"][1]

@@ -12,14 +12,14 @@ from typing import TypeVar
 from fleettrust.errors import FleettrustError
 from fleettrust.protocol.messages import Refused
 from fleettrust.server.accounts import AccessSync
-from fleettrust.server.activity import Activity, RecentRefusal
-from fleettrust.server.anchoring import Anchoring
-from fleettrust.server.authentication import Envelope, envelopes
 from fleettrust.server.broker.interface import Broker, Inbound
 from fleettrust.server.deployment import Deployment
-from fleettrust.server.onboarding import Batch, Rejected, process
-from fleettrust.server.proofs import Prover
-from fleettrust.server.replies import Answered, Replies
+from fleettrust.server.ledger.anchoring import Anchoring
+from fleettrust.server.ledger.proofs import Prover
+from fleettrust.server.onboarding.activity import Activity, RecentRefusal
+from fleettrust.server.onboarding.authentication import Envelope, envelopes
+from fleettrust.server.onboarding.pipeline import Batch, Rejected, process
+from fleettrust.server.onboarding.replies import Answered, Replies
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")

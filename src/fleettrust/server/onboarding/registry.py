@@ -1,11 +1,11 @@
 """The SSI manager: what an admitted request changes in a device's identity."""
 
 from fleettrust.identity.credential import issue_device_credential
-from fleettrust.server.admission import Admitted
 from fleettrust.server.deployment import Change, Deployment
-from fleettrust.server.hardware import remember_hardware
-from fleettrust.server.ownership import Claim
-from fleettrust.server.standing import DAY
+from fleettrust.server.judging.standing import DAY
+from fleettrust.server.onboarding.admission import Admitted
+from fleettrust.server.onboarding.hardware import remember_hardware
+from fleettrust.server.onboarding.ownership import Claim
 from fleettrust.server.store.devices import Device, device_id
 from fleettrust.server.store.schema import retired_keys
 

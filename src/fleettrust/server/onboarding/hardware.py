@@ -9,8 +9,8 @@ from fleettrust.identity.attestation import make_challenge, verify_evidence
 from fleettrust.identity.encoding import b64
 from fleettrust.identity.public_key import PublicKey
 from fleettrust.protocol.messages import Refused
-from fleettrust.server.authentication import SignedRequest
 from fleettrust.server.deployment import Change
+from fleettrust.server.onboarding.authentication import SignedRequest
 from fleettrust.server.store.devices import Device
 from fleettrust.server.store.schema import hardware
 

@@ -12,8 +12,8 @@ from fleettrust.ledger.checkpoint import Checkpoint, NoteKey
 from fleettrust.ledger.entry import Entry
 from fleettrust.ledger.fabric.client import FabricLedger
 from fleettrust.ledger.merkle import Frontier
-from fleettrust.server.anchoring import open_fabric
 from fleettrust.server.deployment import Deployment
+from fleettrust.server.ledger.anchoring import open_fabric
 from fleettrust.server.store.log import Head, read_head
 from fleettrust.server.store.schema import checkpoints, devices, entries
 

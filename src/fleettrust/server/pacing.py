@@ -1,13 +1,31 @@
-"""Pacing for a task that drains a table: at once when asked, and by polling for other processes' rows."""
+"""When background work runs."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import logging
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
+
+from fleettrust.errors import FleettrustError
+
+logger = logging.getLogger(__name__)
+
+Chore = Coroutine[None, None, None]
 
 _POLL_SECONDS = 0.1
 
 
+async def repeat(chore: Callable[[], object], seconds: float) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await asyncio.to_thread(chore)
+        except FleettrustError as error:
+            logger.warning("%s", error)
+
+
 class Wakeup:
+    """For a task that drains a table: at once when asked, and by polling for other processes' rows."""
+
     def __init__(self) -> None:
         self._asked = asyncio.Event()
         self._next_round_over = asyncio.Event()

@@ -15,9 +15,9 @@ from fleettrust.identity.signer import SeedSigner
 from fleettrust.protocol.invitation import Invitation
 from fleettrust.protocol.pairing import PAIRING_TYPE, Pairing, Terms
 from fleettrust.server.deployment import Change, Deployment
-from fleettrust.server.owners import find_owner
-from fleettrust.server.ownership import verify_pairing
-from fleettrust.server.standing import DAY
+from fleettrust.server.judging.standing import DAY
+from fleettrust.server.onboarding.ownership import verify_pairing
+from fleettrust.server.ssi.owners import find_owner
 from fleettrust.server.store.database import in_chunks, upsert
 from fleettrust.server.store.devices import find_device
 from fleettrust.server.store.log import read_head

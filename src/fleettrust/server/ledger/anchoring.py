@@ -10,9 +10,9 @@ from fleettrust.errors import FleettrustError, VerificationFailed
 from fleettrust.ledger.checkpoint import Checkpoint
 from fleettrust.ledger.fabric.client import Anchor, FabricLedger
 from fleettrust.server.deployment import Deployment
+from fleettrust.server.pacing import Wakeup
 from fleettrust.server.store.log import MOST_ENTRIES_PER_CHECKPOINT, read_checkpoint, read_head
 from fleettrust.server.store.schema import anchors, checkpoints, devices, entries
-from fleettrust.server.wakeup import Wakeup
 
 logger = logging.getLogger(__name__)
 

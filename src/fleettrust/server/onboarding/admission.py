@@ -6,12 +6,12 @@ from typing import NamedTuple
 from sqlalchemy import select
 
 from fleettrust.protocol.messages import Refused
-from fleettrust.server.authentication import SignedRequest
 from fleettrust.server.deployment import Change
-from fleettrust.server.hardware import attested_hardware
-from fleettrust.server.ownership import Claim, Claims
-from fleettrust.server.proofs import Prover
-from fleettrust.server.standing import DAY
+from fleettrust.server.judging.standing import DAY
+from fleettrust.server.ledger.proofs import Prover
+from fleettrust.server.onboarding.authentication import SignedRequest
+from fleettrust.server.onboarding.hardware import attested_hardware
+from fleettrust.server.onboarding.ownership import Claim, Claims
 from fleettrust.server.store.devices import Device
 from fleettrust.server.store.schema import retired_keys
 

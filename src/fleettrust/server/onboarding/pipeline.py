@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from fleettrust.protocol.messages import Refused
 from fleettrust.scoring.features import FEATURES
-from fleettrust.server.admission import Admission, Admitted, count_against_rate
-from fleettrust.server.authentication import Envelope, SignedRequest, authenticate
-from fleettrust.server.decisions import rescore
 from fleettrust.server.deployment import Change, Deployment
-from fleettrust.server.proofs import Prover
-from fleettrust.server.registry import register
-from fleettrust.server.replies import Answered, store_answer, stored_answer
-from fleettrust.server.standing import take_report
+from fleettrust.server.judging.decisions import rescore
+from fleettrust.server.judging.standing import take_report
+from fleettrust.server.ledger.proofs import Prover
+from fleettrust.server.onboarding.admission import Admission, Admitted, count_against_rate
+from fleettrust.server.onboarding.authentication import Envelope, SignedRequest, authenticate
+from fleettrust.server.onboarding.registry import register
+from fleettrust.server.onboarding.replies import Answered, store_answer, stored_answer
 from fleettrust.server.store import schema
 from fleettrust.server.store.database import upsert
 from fleettrust.server.store.devices import Device
