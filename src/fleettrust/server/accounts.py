@@ -19,6 +19,7 @@ from fleettrust.server.store.schema import addresses, devices, head, outbox
 logger = logging.getLogger(__name__)
 
 _MOST_CHANGES_AT_ONCE = 500
+_MOST_MOSQUITTO_GRANTS_AT_ONCE = 10  # each blocks that broker, and a revocation must not queue behind them
 _RETRY_SECONDS = 0.5
 
 
@@ -30,13 +31,16 @@ def _on_fabric(deployment: Deployment, awaits_size: ColumnElement[int]) -> list[
     return [awaits_size <= select(head.c.anchored).scalar_subquery()] if deployment.config.fabric else []
 
 
+def _allowed(deployment: Deployment) -> ColumnElement[bool]:
+    observing = deployment.config.enforcement.mode == "observe"
+    return devices.c.decision != "revoked" if observing else devices.c.decision == "trusted"
+
+
 class DatabaseAccounts:
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
-        observing = deployment.config.enforcement.mode == "observe"
-        allowed = devices.c.decision != "revoked" if observing else devices.c.decision == "trusted"
         self._granted = select(devices.c.id, devices.c.link_key).where(
-            allowed, *_on_fabric(deployment, devices.c.awaits_size)
+            _allowed(deployment), *_on_fabric(deployment, devices.c.awaits_size)
         )
         self._one = self._granted.where(devices.c.id == bindparam("id"))
         self._sightings: dict[tuple[str, str], int] = {}
@@ -81,7 +85,10 @@ class AccessSync:
         self._broker = broker
         self.wakeup = Wakeup()
         due = select(outbox.c.id, outbox.c.device).where(*_on_fabric(deployment, outbox.c.awaits_size))
-        self._due = due.order_by(outbox.c.id).limit(_MOST_CHANGES_AT_ONCE)
+        due = due.join(devices, devices.c.id == outbox.c.device).order_by(outbox.c.id)
+        self._losses = due.where(~_allowed(deployment)).limit(_MOST_CHANGES_AT_ONCE)
+        slow_grants = deployment.config.mosquitto is not None
+        self._any = due.limit(_MOST_MOSQUITTO_GRANTS_AT_ONCE if slow_grants else _MOST_CHANGES_AT_ONCE)
 
     async def run(self) -> None:
         failing = False
@@ -103,7 +110,7 @@ class AccessSync:
 
     def _read(self) -> Sequence[Row[int, str]]:
         with self._deployment.database.read() as connection:
-            return connection.execute(self._due).all()
+            return connection.execute(self._losses).all() or connection.execute(self._any).all()
 
     def _delete(self, row_ids: list[int]) -> None:
         with self._deployment.database.write() as connection:

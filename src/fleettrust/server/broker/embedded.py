@@ -116,6 +116,10 @@ class EmbeddedBroker:
         """Guests, and clients that have not logged in yet, oldest first."""
         self._conversations: set[asyncio.Task[None]] = set()
 
+    @property
+    def connected(self) -> bool:
+        return self._listener is not None
+
     async def start(self, on_request: Callable[[Inbound], None]) -> None:
         context = self._tls_context()
         self._most_links = _claim_sockets()

@@ -34,6 +34,11 @@ class Accounts(Protocol):
 
 
 class Broker(Protocol):
+    @property
+    def connected(self) -> bool:
+        """Whether devices' requests can reach the server now."""
+        ...
+
     async def start(self, on_request: Callable[[Inbound], None]) -> None:
         """Return once requests flow and the broker's access matches `Accounts`."""
         ...

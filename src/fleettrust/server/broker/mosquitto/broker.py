@@ -51,6 +51,10 @@ class MosquittoBroker:
         self._in_step = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
+    @property
+    def connected(self) -> bool:
+        return self._in_step.is_set()
+
     async def start(self, on_request: Callable[[Inbound], None]) -> None:
         self._in_step.clear()
         self._task = asyncio.create_task(self._keep_connecting(self._admin_login(), on_request))
