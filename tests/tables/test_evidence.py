@@ -86,6 +86,11 @@ def test_a_damaged_log_loses_only_its_damaged_lines():
     assert [cause.split(":")[0] for cause in tally.causes] == [f"line {n}" for n in (1, 5, 6, 7, 9)]
 
 
+def test_a_title_is_one_plain_line():
+    [alert], _ = read(eve("a\n\x1b[2Jb\0"))
+    assert alert.title == "a [2Jb"
+
+
 def test_other_packings_of_a_log():
     log = eve("a") + eve("b")
     for content in (gzip.compress(log.encode()), log.encode("utf-16"), f"[{eve('a')},{eve('b')}]"):

@@ -143,7 +143,7 @@ def test_renamed_columns():
         ("cpu,risk category\n0.1,5\n", "--column risk='risk category'"),
         ("cpu,reputaton\n0.1,1\n", "may be meant"),
         ("cpu,rsik\n0.1,5\n", "may be meant"),
-        ("device,colour\na,red\n", "no column named cpu or ram.*it has 'device', 'colour'"),
+        ("device,colour\na,red\n", "no column named cpu, ram.*it has 'device', 'colour'"),
         ("a,b\n1,2\n", "no column named cpu.*it has 'a', 'b'"),
         ('{"a": 1}', "no column named cpu"),
         ("", "is empty"),

@@ -64,7 +64,7 @@ def test_rows_are_numbered_without_a_device_column():
 
 
 def test_a_remark_is_no_device():
-    rows = scored("-", stdin="device,cpu,note\n,,(free text)\n,0.1,\na,,\n")
+    rows = scored("-", stdin="device,cpu,note\n,-,(free text)\n,0.1,\na,,\n")
     assert [row["device"] for row in rows] == [None, "a"]
 
 

@@ -117,8 +117,10 @@ class Wanted:
         if not seen:
             return InvalidInput(f"{where} is empty", "Give a table with a header row")
         option = ", or name yours with --column NAME=HEADER" if self.renames else ""
+        *others, last = names
+        choice = f"{', '.join(others)} or {last}" if others else last
         return InvalidInput(
-            f"{where} has no column named {' or '.join(names)}; it has {seen}",
+            f"{where} has no column named {choice}; it has {seen}",
             f"Put the column's name in a header row{option}",
         )
 

@@ -72,7 +72,7 @@ def parse_event(line: str, place: str, tally: Tally) -> Alert | None:
         return None
     event = line[max(line.find("{"), 0) :]  # past a syslog prefix, or the NULs that a crash leaves
     try:
-        if _event(event).event_type == "alert":
+        if _event(event).event_type.strip().lower() == "alert":
             return _alert(_alert_event(event))
         tally.other_events += 1
     except (msgspec.DecodeError, InvalidInput, RecursionError) as error:

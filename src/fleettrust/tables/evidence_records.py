@@ -109,7 +109,8 @@ def dedup_key(*parts: object) -> str:
 
 
 def short_title(text: str) -> str:
-    return " ".join(text.split())[:MAX_TITLE]
+    """One line with no control characters: a database may refuse a NUL, and a terminal obeys an escape."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())[:MAX_TITLE]
 
 
 def parse_severity(text: str) -> Severity:

@@ -112,6 +112,7 @@ def _grype(report: _Grype) -> Scan:
 
 def _finding(flaw: str, package: str, version: str, severity: str, title: str) -> Finding:
     rating = parse_severity(severity or "unknown")
+    flaw, package, version = map(short_title, (flaw, package, version))
     return Finding(flaw, package, version, rating, short_title(title or f"{flaw} in {package}"))
 
 
@@ -121,5 +122,6 @@ def _scan(tool: str, artifact: str, stamp: str | None, findings: Iterable[Findin
         distinct.setdefault((found.id, found.package, found.version), found)
     # Go writes a time that was never set as the year 1.
     time = parse_time(stamp) if stamp and not stamp.startswith("0001-") else None
+    artifact = short_title(artifact)
     contents = [(*identity, found.severity) for identity, found in distinct.items()]
     return Scan(dedup_key(tool, artifact, time, contents), tool, artifact, time, tuple(distinct.values()))

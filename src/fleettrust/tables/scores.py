@@ -36,11 +36,15 @@ class Scores:
         names += [pl.col("profile")] if "profile" in table.headers else []
         absent = np.isin(FEATURES, self._absent)
         for batch in table.batches():
-            if "device" in batch and batch["device"].has_nulls():  # a remark in another column is no device
-                batch = batch.filter(pl.any_horizontal(pl.col(*table.headers).is_not_null()))
+            features = feature_array(table, batch)
+            if "device" in batch and batch["device"].has_nulls():
+                # With no name and no reading, a row is a remark or a line of units.
+                is_device = batch["device"].is_not_null().to_numpy() | ~np.isnan(features[:, ~absent]).all(
+                    axis=1
+                )
+                batch, features = batch.filter(is_device), features[is_device]
                 if batch.is_empty():
                     continue
-            features = feature_array(table, batch)
             missing = _MISSING_NAMES.gather(np.packbits(np.isnan(features) | absent, axis=1)[:, 0])
             yield batch.select(names).hstack(self._by_profile(batch, features)).with_columns(missing)
         if not self._decided.any():

@@ -81,15 +81,16 @@ def command(
     FILE is CSV, TSV, JSON Lines or xlsx, or - for standard input. Its columns, all optional:
 
     \b
-      device, profile                    kept in the output; samples adapt their own profile
-      cpu, ram, packet_loss              0 to 1, or per cent with % in the cell or the header
+      device, profile                    kept in the output
+      cpu, ram, packet_loss              0 to 1, or marked with %
       security, risk, reputation         1 to 5
-      os_freshness, package_freshness    1 to 5, or os_age_days and package_age_days
+      os_freshness, package_freshness    1 to 5
+      os_age_days, package_age_days      days, in place of freshness
 
     \b
     Examples:
       fleettrust score examples/devices.csv
-      fleettrust score examples/devices.csv --samples examples/samples.csv -o scores.csv
+      fleettrust score fleet.xlsx --samples labelled.csv -o scores.csv
     """
     from fleettrust.scoring.trust import TrustModel
     from fleettrust.tables.columns import Renames
@@ -99,7 +100,7 @@ def command(
     from fleettrust.tables.score_output import WRITERS, spooled, whole_file
     from fleettrust.tables.scores import Scores
 
-    output = None if output == _STANDARD else output
+    output = None if output in (_STANDARD, Path("/dev/stdout")) else output
     _check_paths([path for path in (file, samples, prior) if path], output)
     write = WRITERS[form or _format_for(output)]
     renames = Renames(columns)
