@@ -77,8 +77,7 @@ def _print(played: "Played") -> None:
     print_table(("stage", "ms"), ((stage, f"{taken:.1f}") for stage, taken in played.latency_ms.items()))
 
     _heading("Ledger")
-    fabric = "" if played.ledger.on_fabric is None else f", of which Fabric holds {played.ledger.on_fabric}"
-    click.echo(f"Verified: {played.ledger.entries} entries{fabric}. Each device checked its own receipt.")
+    click.echo(f"Verified: {played.ledger.summary}. Each device checked its own receipt.")
 
     _heading("Try next")
     program, home = shlex.quote(_program()), f"--home {shlex.quote(played.home)}"

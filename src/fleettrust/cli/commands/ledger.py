@@ -53,8 +53,7 @@ def verify(against: tuple[Path, ...], home: Path, as_json: bool) -> None:
 
         print_json({"sound": True, **msgspec.structs.asdict(found)})
         return
-    fabric = "" if found.on_fabric is None else f", of which Fabric holds {found.on_fabric}"
-    click.echo(f"The ledger is sound: {found.entries} entries{fabric}.")
+    click.echo(f"The ledger is sound: {found.summary}.")
 
 
 @command.command("list")

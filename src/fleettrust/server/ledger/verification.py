@@ -30,6 +30,11 @@ class Verified(msgspec.Struct):
     on_fabric: int | None
     """How many of the entries Fabric holds; None without Fabric."""
 
+    @property
+    def summary(self) -> str:
+        fabric = "" if self.on_fabric is None else f", of which Fabric holds {self.on_fabric}"
+        return f"{self.entries} entries{fabric}"
+
 
 def verify_ledger(
     deployment: Deployment, witnessed: Sequence[str] = (), progress: Progress = lambda found, _: found

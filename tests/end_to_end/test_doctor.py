@@ -1,0 +1,49 @@
+import json
+
+import pytest
+
+from fleettrust.scoring.policy import Policy
+from fleettrust.server.broker.embedded import EmbeddedBroker
+from fleettrust.server.certificates import create_authority
+from tests.support.commands import run, run_json
+
+
+def failures(rig, *arguments):
+    findings = json.loads(run("doctor", "--json", "--home", rig.home, *arguments, code=1).stdout)
+    return {finding["check"]: finding["detail"] for finding in findings if not finding["ok"]}
+
+
+def test_a_sound_deployment_passes(either_broker):
+    findings = run_json("doctor", "--home", either_broker.home)
+    assert [finding["ok"] for finding in findings] == [True] * 6
+    assert [row["decision"] for row in run_json("devices", "list", "--home", either_broker.home)] == [
+        "revoked"
+    ]
+
+
+def test_the_probe_passes_a_policy_that_it_cannot_meet(make_rig):
+    rig = make_rig(policy=Policy(threshold=99))
+    with rig.serving():
+        run("doctor", "--home", rig.home)
+
+
+def test_a_broker_that_does_not_obey_is_caught(live, monkeypatch):
+    async def ignore(*_):
+        pass
+
+    monkeypatch.setattr(EmbeddedBroker, "refresh", ignore)
+    monkeypatch.setattr("fleettrust.evaluation.doctor._PROBE_SECONDS", 1)
+    assert "left a revoked device connected" in failures(live)["broker"]
+
+
+@pytest.mark.parametrize(
+    ("check", "damage"),
+    [
+        ("keys", lambda home: home.ca_key.chmod(0o644)),
+        ("certificates", lambda home: home.ca_certificate.write_bytes(create_authority()[0])),
+        ("configuration", lambda home: home.config.write_text("port = 1")),
+    ],
+)
+def test_damage_is_named(rig, check, damage):
+    damage(rig.deployment.home)
+    assert list(failures(rig, "--no-probe")) == [check]

@@ -1,0 +1,63 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from fleettrust.evaluation.fleet import FAILING
+from fleettrust.identity.jws import Jws
+from fleettrust.server.config import Webhook
+from tests.support.commands import eventually, run
+
+
+@pytest.fixture
+def receiver():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            token = self.rfile.read(int(self.headers["Content-Length"])).decode()
+            failing = server.failing
+            (server.turned_away if failing else server.tokens).append(token)
+            self.send_response(503 if failing else 204)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.failing, server.tokens, server.turned_away = False, [], []
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        yield server
+        server.shutdown()
+
+
+def test_each_change_arrives_signed_and_in_order_through_an_outage(make_rig, receiver):
+    rig = make_rig(webhooks=(Webhook(f"http://127.0.0.1:{receiver.server_port}/hook"),))
+
+    def changes():
+        tokens = [Jws.parse(token) for token in receiver.tokens]
+        for token in tokens:
+            token.verify()
+            assert token.signer == good.session.server.dids[0]
+        seen = {c["entry"]: c for token in tokens for c in json.loads(token.payload)["changes"]}
+        return [(change["did"], change["decision"], change["access"]) for change in seen.values()]
+
+    with rig.serving():
+        good, bad = rig.device(), rig.device(FAILING)
+        good.report(), good.report(), bad.report()
+        eventually(lambda: len(changes()) == 2)
+        receiver.failing = True
+        run("devices", "revoke", good.verdict.device, "--home", rig.home)
+        eventually(lambda: receiver.turned_away)
+    receiver.failing = False
+    with rig.serving():
+        eventually(lambda: len(changes()) == 3)
+    assert changes() == [
+        (good.key.did, "trusted", True),
+        (bad.key.did, "untrusted", False),
+        (good.key.did, "revoked", False),
+    ]
+
+
+def test_a_webhook_off_loopback_needs_tls(make_rig):
+    rig = make_rig(webhooks=(Webhook("http://gateway.invalid/hook"),))
+    assert "Use https" in run("serve", "--mqtt-port", 0, "--home", rig.home, code=1).stderr
