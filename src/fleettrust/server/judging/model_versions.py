@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple, cast
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 import msgspec
 import numpy as np
@@ -13,18 +14,13 @@ from fleettrust.protocol.messages import Decision
 from fleettrust.scoring.decision import DECISIONS
 from fleettrust.scoring.features import FEATURES
 from fleettrust.scoring.policy import Policy
+from fleettrust.server.judging.adapted import Adapted, Samples, adapt
 from fleettrust.server.judging.standing import Inputs
 from fleettrust.server.store import schema
 from fleettrust.server.store.devices import Device
 
 if TYPE_CHECKING:
     from fleettrust.scoring.trust import TrustModel
-
-
-class Samples(msgspec.Struct, frozen=True):
-    adapter: str
-    rows: list[list[float | None]]
-    labels: list[float]
 
 
 class Recipe(msgspec.Struct, frozen=True):
@@ -35,8 +31,13 @@ class Recipe(msgspec.Struct, frozen=True):
     source: Literal["policy", "file"]
     """Whether the base was learned from the policy's rule or from the operator's own prior."""
     policy: Policy
+    matrix: list[list[float]]
     profiles: dict[str, Samples] = {}
+    """By `profile_key`."""
     devices: dict[str, Samples] = {}
+    previous: int = 0
+    """The version that a rollback returns to."""
+    by: str | None = None
 
 
 class Score(NamedTuple):
@@ -48,25 +49,61 @@ class Score(NamedTuple):
     missing: str
 
 
-class FleetModel:
-    """One version, ready to score. A device's own samples come first, then its profile's, then the base."""
+@lru_cache(maxsize=4096)
+def profile_key(profile: str) -> str:
+    """Letter case and spacing make no other profile, here as in `fleettrust score`."""
+    from fleettrust.tables.columns import fold  # most commands never score
 
-    def __init__(self, recipe: Recipe, base: "TrustModel") -> None:
+    return fold(profile)
+
+
+class FleetModel:
+    """One version, ready to score: the base, adapted to a device's profile and then to the device."""
+
+    def __init__(self, recipe: Recipe, base: "TrustModel", earlier: "FleetModel | None" = None) -> None:
+        """`earlier` is a version on the same base, and lends the adaptations that still hold."""
         self.recipe = recipe
         self.base = base
-        self._adapted: dict[tuple[str, str], TrustModel] = {}
+        self._profiles: dict[str, Adapted] = {}
+        self._devices: dict[tuple[str, str], Adapted] = {}
+        if earlier:
+            old = earlier.recipe
+            moved = differing(old.profiles, recipe.profiles), differing(old.devices, recipe.devices)
+            self._profiles = {key: a for key, a in earlier._profiles.copy().items() if key not in moved[0]}
+            self._devices = {
+                (key, device): adapted
+                for (key, device), adapted in earlier._devices.copy().items()
+                if key not in moved[0] and device not in moved[1]
+            }
+
+    def revised(self, **fields: Any) -> "FleetModel":
+        """This model with other samples, or another record of where it came from."""
+        return FleetModel(msgspec.structs.replace(self.recipe, **fields), self.base, self)
+
+    def prepare(self) -> None:
+        """Adapt every profile now, which would otherwise wait for its first device."""
+        for key in self.recipe.profiles:
+            self.of_profile(key)
+
+    def of_profile(self, profile: str) -> Adapted | None:
+        if not self.recipe.profiles or (key := profile_key(profile)) not in self.recipe.profiles:
+            return None
+        if key not in self._profiles:
+            self._profiles[key] = adapt(self.base, self.recipe.profiles[key])
+        return self._profiles[key]
+
+    def of_device(self, device: Device) -> Adapted | None:
+        if device.id not in self.recipe.devices:
+            return None
+        if (key := (profile_key(device.profile), device.id)) not in self._devices:
+            self._devices[key] = adapt(
+                self.base, self.recipe.devices[device.id], self.of_profile(device.profile)
+            )
+        return self._devices[key]
 
     def for_device(self, device: Device) -> "TrustModel":
-        if samples := self.recipe.devices.get(device.id):
-            scope = ("device", device.id)
-        elif samples := self.recipe.profiles.get(device.profile):
-            scope = ("profile", device.profile)
-        else:
-            return self.base
-        if scope not in self._adapted:
-            rows = np.array(samples.rows, dtype=float)
-            self._adapted[scope] = self.base.adapt(rows, samples.labels, adapter=samples.adapter)
-        return self._adapted[scope]
+        adapted = self.of_device(device) or self.of_profile(device.profile)
+        return adapted.model if adapted else self.base
 
     def score(self, devices: Sequence[Device], inputs: Sequence[Inputs]) -> list[Score]:
         groups: dict[TrustModel, list[int]] = defaultdict(list)
@@ -85,6 +122,10 @@ class FleetModel:
         return [scores[position] for position in range(len(devices))]
 
 
+def differing(one: dict[str, Samples], other: dict[str, Samples]) -> set[str]:
+    return {key for key in one.keys() | other.keys() if one.get(key) != other.get(key)}
+
+
 def _missing(inputs: Inputs) -> str:
     if None not in inputs:
         return ""
@@ -92,7 +133,8 @@ def _missing(inputs: Inputs) -> str:
 
 
 def read_recipe(connection: Connection, version: int) -> Recipe:
-    stored = connection.scalar(select(schema.models.c.recipe).where(schema.models.c.version == version))
+    query = select(schema.models.c.recipe).where(schema.models.c.version == version)
+    stored = connection.scalar(query) if 0 < version < 2**31 else None
     if stored is None:
         raise NotFound(f"There is no model version {version}", "`fleettrust models list` shows them.")
     return msgspec.json.decode(stored, type=Recipe)
@@ -110,13 +152,17 @@ class ModelVersions:
             last = self._last = (generation, self.build(connection, read_recipe(connection, version)))
         return last[1]
 
+    def keep(self, generation: str, model: FleetModel) -> None:
+        """Take a model that was made ready before its transaction began."""
+        self._last = (generation, model)
+
     def build(self, connection: Connection, recipe: Recipe) -> FleetModel:
-        if self._last:
-            loaded = self._last[1]
+        if last := self._last:
+            loaded = last[1]
             if loaded.recipe == recipe:
                 return loaded
             if (loaded.recipe.base, loaded.recipe.policy) == (recipe.base, recipe.policy):
-                return FleetModel(recipe, loaded.base)
+                return FleetModel(recipe, loaded.base, loaded)
 
         from fleettrust.scoring.trust import TrustModel  # most commands never score
 
