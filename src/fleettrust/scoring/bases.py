@@ -76,6 +76,7 @@ def smaller(fitted: Regressor, samples: int) -> Regressor:
         model.set_params(extent=fitted.extent_)
     if isinstance(fitted, XGBRegressor):  # twenty trees need steps this long to get anywhere
         model.set_params(learning_rate=max(settings["learning_rate"] or 0, 0.3))
+        model.set_params(base_score=None)  # a loaded model carries its training mean as a setting
     return model
 
 

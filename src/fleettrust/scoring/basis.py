@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.stats import rankdata
 
 from fleettrust.scoring.features import Floats, Indices
 
@@ -70,7 +71,7 @@ class Basis:
 
     @property
     def size(self) -> int:
-        return 1 + len(self.inputs) + len(self.ramp_input) + self.pairs.shape[1]
+        return 1 + len(self.inputs) + len(self.ramp_input) + len(self.pairs.T)
 
     def knots(self, column: int) -> Floats:
         """The values of a feature at which a correction can turn."""
@@ -110,7 +111,8 @@ def _knots(values: Floats, sampled: Floats, errors: Floats) -> Floats:
     if len(sampled) >= _ENOUGH_FOR_OWN_KNOTS:  # enough to place a cliff more finely than the pieces can
         order = np.argsort(sampled, kind="stable")
         below = np.arange(1, len(order))
-        gain = np.cumsum(errors[order] - errors.mean())[:-1] ** 2 / (below * below[::-1])
+        ranks = rankdata(errors)  # which wrong labels cannot pull far
+        gain = np.cumsum(ranks[order] - ranks.mean())[:-1] ** 2 / (below * below[::-1])
         split = np.argmax(gain * (np.diff(sampled[order]) > 0))
         knots = np.append(knots, sampled[order[split : split + 2]])
     return np.unique(knots)

@@ -13,13 +13,14 @@ from fleettrust.scoring.basis import Basis
 from fleettrust.scoring.features import Floats, Indices
 from fleettrust.scoring.fitted import FittedBase
 from fleettrust.scoring.hypotheses import Hypotheses
-from fleettrust.scoring.outliers import OutlierSearch, log_density_if_wrong
+from fleettrust.scoring.mislabels import Mislabels
+from fleettrust.scoring.outliers import OutlierSearch
 from fleettrust.scoring.posterior import Moments
 
 _CHUNK = 256  # rows whose terms stay in the processor's cache
 _NEVER_THREADED = 8  # rows
 _ONE_SIGMA = 0.6827
-_PRIOR_FREEDOM = 10  # what the prior on the noise is worth, in samples
+_PRIOR_FREEDOM = 20  # what the prior on the noise is worth, in samples
 _PASSES = 3
 _WILDEST = 1e4  # error, in the labels' unit; squares of larger ones would drown the others in rounding
 
@@ -45,7 +46,7 @@ class Bayes:
                 Hypotheses.over(basis, errors, base.margin(_ONE_SIGMA) / unit),
                 basis.terms(inputs).T,
                 errors + (predicted.clip(*bounds) - predicted) / unit,
-                log_density_if_wrong(labels / unit, predicted, base.label_range.clip(*bounds) / unit),
+                Mislabels.among(labels / unit, predicted, base.label_range.clip(*bounds) / unit),
                 beyond=(labels == bounds[1]).astype(float) - (labels == bounds[0]),
             )
         return cls(basis, weights, unit, _PRIOR_FREEDOM + len(rows) - len(set_aside), set_aside)
@@ -76,7 +77,7 @@ class Bayes:
 
 
 def _infer(
-    hypotheses: Hypotheses, terms: Floats, stated: Floats, log_wrong: Floats, beyond: Floats
+    hypotheses: Hypotheses, terms: Floats, stated: Floats, mislabels: Mislabels, beyond: Floats
 ) -> tuple[Moments, Indices]:
     """The posterior and the samples set aside.
 
@@ -86,7 +87,7 @@ def _infer(
     used = beyond == 0 if (beyond == 0).any() else np.ones(len(stated), bool)
     errors = stated
     for _ in range(_PASSES):
-        search = OutlierSearch(hypotheses, terms[used], errors[used], log_wrong[:, used])
+        search = OutlierSearch(hypotheses, mislabels.only(used), terms[used], errors[used])
         fit, chance_wrong = search.conclude()
         set_aside = np.flatnonzero(used)[chance_wrong > 0.5]
         fitted, sigma = terms @ fit.mean, np.sqrt(fit.noise)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fleettrust.scoring import bases
-from fleettrust.scoring.features import FEATURES, HIGHEST, IS_LEVEL, LOWEST, NEWCOMER, Floats
+from fleettrust.scoring.features import FEATURES, HIGHEST, IS_LEVEL, LOWEST, NEWCOMER, Floats, Indices
 from fleettrust.scoring.fitted import FittedBase
 
 Predict = Callable[[Floats], Floats]
@@ -32,7 +32,8 @@ class Curves:
 
     def read(self, rows: Floats) -> Floats:
         """The points that each feature adds or costs, if it alone differed from the reference."""
-        return self._table.take(((rows - LOWEST) / _STEP + _STARTS).astype(np.intp))
+        steps: Indices = ((rows - LOWEST) / _STEP + _STARTS).astype(np.intp)
+        return self._table[steps]
 
     def effects(self, rows: Floats, scores: Floats) -> Floats:
         """The points that each feature adds or costs in these rows.

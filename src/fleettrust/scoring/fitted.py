@@ -67,7 +67,7 @@ def normal_margin(level: float) -> float:
 
 
 def conformal_margin(sorted_errors: Floats, level: float) -> float:
-    """The size that a new error stays within at this level. Past the largest seen, a normal tail is assumed."""
+    """The size that a new error stays within at this level, with a normal tail past the largest seen."""
     count = len(sorted_errors)
     rank = math.ceil(level * (count + 1))
     if rank <= count:

@@ -24,9 +24,9 @@ class _Broad(NamedTuple):
 
 
 _BROAD = (
-    _Broad(0.44, sharp=0.55),
-    _Broad(0.14, sharp=0.3, offset=0.6),
-    _Broad(0.10, sharp=0.2, offset=0.5, slope=0.3),
+    _Broad(0.33, sharp=0.55),
+    _Broad(0.16, sharp=0.22, offset=0.6),
+    _Broad(0.18, sharp=0.12, offset=0.4, slope=0.35),
     _Broad(0.05, sharp=0.3, offset=0.4, slope=0.05, lines=0.2),
     _Broad(0.09, sharp=0.3, offset=0.6, slope=0.1, lines=0.5),
     _Broad(0.02, sharp=0.5, offset=0.4, slope=0.1, lines=0.1, curves=0.15, products=0.07),
@@ -35,7 +35,7 @@ _BROAD = (
 )
 # The base is of little use. These grow with the errors, so that no shift is too large to learn.
 _SWEEPING = (
-    _Broad(0.02, sharp=0.6, offset=1.5, slope=1),
+    _Broad(0.03, sharp=0.5, offset=1.5, slope=1),
     _Broad(0.01, sharp=0.5, offset=1.5, slope=1, lines=1, curves=0.2, products=0.1),
     _Broad(0.01, sharp=0.5, offset=1.5, slope=1, lines=1, curves=1.5, products=0.7),
 )
@@ -43,7 +43,7 @@ _ONE_CURVE = _Broad(0.08, sharp=0, offset=0.4, curves=0.9)  # in a single input;
 SHARP_SIZES = np.array([0.35, 0.9, 2.5])
 _SHARP_SIZE_CHANCES = np.array([0.35, 0.58, 0.07])
 _USUAL_NOISE = 0.1
-_NOISE_DOUBT = 0.6  # the scale of its logarithm
+_NOISE_DOUBT = 0.55  # the scale of its logarithm
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +93,7 @@ def _variances(basis: Basis, broad: _Broad, only: int | None = None) -> Floats:
     variances[basis.lines] = broad.lines**2 / len(basis.lines)
     variances[basis.lines[-1]] = broad.slope**2
     pieces = np.bincount(basis.ramp_input)
-    share = 1 / max(np.count_nonzero(pieces), 1) if only is None else basis.ramp_input == only
+    share = 1 / max(len(set(basis.ramp_input)), 1) if only is None else basis.ramp_input == only
     variances[basis.ramps] = 3 * broad.curves**2 * share / pieces[basis.ramp_input]
     variances[basis.products] = broad.products**2 / max(len(basis.products), 1)
     return variances

@@ -76,7 +76,7 @@ class Chain:
         return cls(matrix.reshape(STATES, STATES))
 
     def updated(self, counts: ArrayLike, strength: float = 10) -> "Chain":
-        """The chain that counted transitions suggest, where this one weighs `strength` transitions a state."""
+        """The chain that these counts suggest, with this one worth `strength` transitions a state."""
         if not 0 < strength < np.inf:
             raise InvalidInput(f"The strength of smoothing is {strength}", "Give a number above 0")
         pooled = _square(counts, "transition counts") + strength * self.matrix

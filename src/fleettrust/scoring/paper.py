@@ -11,7 +11,7 @@ from fleettrust.scoring.markov import STATE_REPUTATION, STATE_RISK, STATES
 
 
 def paper_devices(count: int, rng: np.random.Generator, state_shares: Floats | None = None) -> Floats:
-    """Rows of FEATURES. The joint states are even unless `state_shares`, such as a chain's, says otherwise."""
+    """Rows of FEATURES. The joint states are drawn evenly, or by `state_shares`, such as a chain's."""
     states = rng.choice(STATES, count, p=state_shares)
     return np.column_stack(
         [
@@ -29,6 +29,5 @@ def paper_devices(count: int, rng: np.random.Generator, state_shares: Floats | N
 def printed_rule(rows: Floats) -> Floats:
     cpu, ram, security, packet_loss, risk, _, os_freshness, package_freshness = rows.T
     d = -20 * ram - 10 * cpu - 10 * packet_loss + 4 * security + 2 * os_freshness + package_freshness
-    return np.select(
-        [risk >= 4, risk <= 2], [(100 + d).clip(0, 100), (80 + d).clip(max=100)], (70 + d).clip(20, 100)
-    )
+    calm, risky, between = (80 + d).clip(max=100), (100 + d).clip(0, 100), (70 + d).clip(20, 100)
+    return np.where(risk >= 4, risky, np.where(risk <= 2, calm, between))

@@ -48,7 +48,7 @@ class Posterior:
         self._hypotheses = hypotheses
         spare, leftover = max(len(terms) - terms.shape[1], 0), 0.0
         if spare:  # rotated so, all rows past the number of terms hold noise alone
-            rotated = np.linalg.qr(np.column_stack([terms, errors]), mode="r")
+            rotated = np.asarray(np.linalg.qr(np.column_stack([terms, errors]), mode="r"))
             terms, errors, leftover = rotated[:-1, :-1], rotated[:-1, -1], rotated[-1, -1] ** 2
         noises = hypotheses.noises
         values, vectors = np.linalg.eigh((terms * hypotheses.variances[:, None]) @ terms.T)
@@ -90,20 +90,28 @@ class Posterior:
     def moments(self, share: float = 1) -> Moments:
         """`share` is this posterior's own in a larger mixture: the smaller, the more can be left out."""
         floor = min(NEGLIGIBLE / share * self._weights.sum(), self._weights.max())
-        cells = np.argwhere(self._weights >= floor)
-        return Moments.mix((self._weights[broad, noise], self._cell(broad, noise)) for broad, noise in cells)
-
-    def _cell(self, broad: int, noise: int) -> Moments:
-        variances, terms = self._hypotheses.variances[broad], self._terms[broad]
-        spread = terms * variances
-        gain = spread.T * self._precisions[broad, noise]
-        mean, covariance = gain @ self._errors[broad], np.diag(variances) - gain @ spread
-        if (broad, noise) in self._sizes:
-            first, second = (moment / self._weights[broad, noise] for moment in self._sizes[broad, noise])
-            live = second > NEGLIGIBLE * second.max()
-            # A sharp change moves the weights by its shape, less what the broad change had taken on of it.
-            moves = self._hypotheses.shapes[:, live] - gain @ self._shapes[broad][:, live]
-            shift = moves @ first[live]
-            mean = mean + shift
-            covariance += (moves * second[live]) @ moves.T - np.outer(shift, shift)
-        return Moments(mean, covariance, float(self._hypotheses.noises[noise]))
+        kept = np.where(self._weights >= floor, self._weights, 0)
+        total, shapes = kept.sum(), self._hypotheses.shapes
+        # The sums are arranged so that no product of term by shape by term is made more than once.
+        mean, sizes = np.zeros(len(shapes)), np.zeros(shapes.shape[1])
+        lefts, rights = [], []
+        for broad, noise in np.argwhere(kept).tolist():
+            weight, spread = kept[broad, noise], self._terms[broad] * self._hypotheses.variances[broad]
+            gain = spread.T * self._precisions[broad, noise]
+            centre = gain @ self._errors[broad]
+            moved, right = weight * centre / 2, -weight * spread / 2
+            mean += weight * centre
+            if (broad, noise) in self._sizes:
+                # A sharp change moves the weights by its shape, less what the broad change took on of it.
+                (first, second), seen = self._sizes[broad, noise], self._shapes[broad]
+                shift = shapes @ first - gain @ (seen @ first)
+                mean, moved, sizes = mean + shift, moved + shift, sizes + second
+                right += (seen * second) @ seen.T @ gain.T / 2 - (seen * second) @ shapes.T
+            lefts += [gain.T, centre[None]]
+            rights += [right, moved[None]]
+        half = np.vstack(lefts).T @ np.vstack(rights)
+        square = half + half.T + (shapes * sizes) @ shapes.T
+        square += np.diag(kept.sum(axis=1) @ self._hypotheses.variances)
+        mean /= total
+        variance = float(kept.sum(axis=0) @ self._hypotheses.noises / total)
+        return Moments(mean, square / total - np.outer(mean, mean), variance)

@@ -29,4 +29,4 @@ def topsis(table: ArrayLike, weights: ArrayLike) -> Floats:
     to_best = np.linalg.norm(weighted - weighted.max(axis=0), axis=1)
     to_worst = np.linalg.norm(weighted - weighted.min(axis=0), axis=1)
     span = to_best + to_worst
-    return np.divide(to_worst, span, out=np.full(len(rows), 0.5), where=span > 0)
+    return np.asarray(np.divide(to_worst, span, out=np.full(len(rows), 0.5), where=span > 0))

@@ -82,7 +82,7 @@ class TrustModel:
     def train(
         cls, X: ArrayLike, y: ArrayLike, policy: Policy = _DEFAULT_POLICY, base: str = "xgboost"
     ) -> Self:
-        """A model of your own labelled history. The policy gives the threshold and each feature's direction."""
+        """A model of your own history. The policy gives the threshold and each feature's direction."""
         rows = checked_features(X)
         labels = checked_trust(y, len(rows))
         if len(rows) < MIN_HISTORY:
