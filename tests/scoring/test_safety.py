@@ -6,7 +6,7 @@ import pytest
 from fleettrust import TrustModel
 from fleettrust.scoring import prior
 from fleettrust.scoring.decision import DECISIONS
-from fleettrust.scoring.features import IS_LEVEL, RISK
+from fleettrust.scoring.features import IS_LEVEL, REPUTATION, RISK
 from fleettrust.scoring.markov import STATES
 from fleettrust.scoring.paper import printed_rule
 from fleettrust.scoring.policy import Policy
@@ -78,3 +78,16 @@ def test_labels_from_the_printed_rule_admit_no_risk_5(model, devices):
     rows = devices(300)
     for taught in (model.adapt(rows, printed_rule(rows)), TrustModel.train(rows, printed_rule(rows))):
         assert not taught.assess(rows[rows[:, RISK] == 5]).decision.any()
+
+
+@pytest.mark.parametrize("adapter", ["bayes", "blend"])
+def test_samples_of_devices_in_good_standing_do_not_excuse_an_intrusion(adapter, model, devices, rng):
+    samples = devices(30)
+    samples[:, [RISK, REPUTATION]] = 2, 3
+    labels = rng.normal(88, 1.5, 30)
+    adapted = model.adapt(samples, labels, adapter)
+    hijacked = samples.copy()
+    hijacked[:, RISK] = 4
+    assert (adapted.assess(samples).decision == TRUSTED).all()
+    assert TRUSTED not in adapted.assess(hijacked).decision
+    assert all(line.startswith("risk -27") for line in adapted.assess(hijacked).reasons())

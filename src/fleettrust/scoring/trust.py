@@ -12,36 +12,29 @@ from platformdirs import user_cache_path
 from fleettrust.errors import InvalidInput
 from fleettrust.scoring import prior, storage, training
 from fleettrust.scoring.assessments import Assessment, Assessments
-from fleettrust.scoring.curves import REFERENCE, Curves
+from fleettrust.scoring.curves import REFERENCE
 from fleettrust.scoring.decision import DECISIONS, decide
 from fleettrust.scoring.features import (
     FEATURES,
     HIGHEST,
-    IS_LEVEL,
-    LOWEST,
     NEWCOMER,
     RISK,
     TRUST_RANGE,
-    Flags,
     Floats,
     Indices,
     checked_features,
     checked_trust,
 )
-from fleettrust.scoring.fitted import column_means
 from fleettrust.scoring.markov import STATES, Chain, state_index
 from fleettrust.scoring.policy import Policy
-from fleettrust.scoring.regressor import FewShotRegressor
+from fleettrust.scoring.scorer import Scorer
 from fleettrust.scoring.storage import NamedBase, Samples
-from fleettrust.scoring.worst_case import WorstCase
 
-LEVEL = 0.9
 MIN_HISTORY = 20
 _DEFAULT_POLICY = Policy()
 _CHUNK = 8192
 _MOST_SINGLY_HELD_OUT = 25
 _FOLDS = 5
-_SUSPECTS = 48
 
 
 @dataclass(frozen=True)
@@ -57,14 +50,7 @@ class TrustModel:
 
     def __init__(self, base: NamedBase, policy: Policy, samples: Samples | None = None) -> None:
         self._base, self._policy, self._samples = base, policy, samples
-        self._regressor = FewShotRegressor(base.name, bounds=TRUST_RANGE).use_base(base.fitted)
-        means = column_means(samples.rows, base.fitted.means) if samples else base.fitted.means
-        self._typical = np.where(IS_LEVEL, means.round(), means)
-        self._worst_corner = np.where(np.array(base.directions) > 0, LOWEST, HIGHEST)
-        self._monotone = samples is None and base.name == "xgboost" and all(base.directions)
-        if samples:
-            self._regressor.adapter = samples.adapter
-            self._regressor = self._regressor.adapt(self._complete(samples.rows), samples.labels)
+        self._scorer = Scorer(base, samples)
 
     @classmethod
     def default(
@@ -140,20 +126,20 @@ class TrustModel:
     @property
     def set_aside(self) -> Indices:
         """Indices of the samples that were judged mislabelled."""
-        return np.array(self._regressor.set_aside_)
+        return self._scorer.set_aside
 
     @cached_property
     def leave_one_out(self) -> LeaveOneOut | None:
         """The error before and after adapting; None if not adapted. Over 25 samples, it uses five folds."""
         if self._samples is None:
             return None
-        rows, labels = self._complete(self._samples.rows), self._samples.labels
+        rows, labels = self._samples.rows, self._samples.labels
 
         def rmse(predicted: Floats) -> float:
             errors = np.delete(predicted.clip(*TRUST_RANGE) - labels, self.set_aside)
             return float(np.sqrt(np.mean(errors**2)))
 
-        predicted = self._base.fitted.predict(rows)
+        predicted = self._base.fitted.predict(self._scorer.complete(rows))
         before = rmse(predicted)
         if len(rows) == 1:
             return LeaveOneOut(before, None)
@@ -161,7 +147,8 @@ class TrustModel:
         fold_of_row = np.random.default_rng(0).permutation(len(rows)) % folds
         for fold in range(folds):
             held = fold_of_row == fold
-            predicted[held] = self._regressor.adapt(rows[~held], labels[~held]).centre(rows[held])
+            without = Scorer(self._base, Samples(rows[~held], labels[~held], self._samples.adapter))
+            predicted[held] = without.centre(without.complete(rows[held]))
         return LeaveOneOut(before, rmse(predicted))
 
     def score(self, **features: float | None) -> Assessment:
@@ -188,22 +175,22 @@ class TrustModel:
     def assess(self, X: ArrayLike, reasons: bool = True) -> Assessments:
         """Assess a row of FEATURES for each device, with NaN for what is missing."""
         given = checked_features(X)
-        missing = np.isnan(given)
+        missing, threshold = np.isnan(given), self._policy.threshold
         effects = np.empty(given.shape) if reasons else None
         points = np.empty((4, len(given)))
         for start in range(0, len(given), _CHUNK):
             part = slice(start, start + _CHUNK)
-            rows = self._complete(given[part])
-            centre, margin = self._regressor.centre_and_margin(rows, LEVEL)
+            rows = self._scorer.complete(given[part])
+            centre, margin = self._scorer.centre_and_margin(rows)
             low = centre - margin
-            points[:, part] = centre, centre + margin, low, self._worst_low(rows, missing[part], low)
+            worst = self._scorer.worst_low(rows, missing[part], low, threshold)
+            points[:, part] = centre, centre + margin, low, worst
             if effects is not None:
-                effects[part] = self._curves.effects(rows, centre)
+                effects[part] = self._scorer.curves.effects(rows, centre)
         score, high, low_as_filled, low = points.clip(*TRUST_RANGE, out=points)
 
         # Risk 5 is never trusted. Its figures are held under the threshold, so that the decision still
         # follows from them; a missing risk could be 5, which holds down `low` alone.
-        threshold = self._policy.threshold
         riskiest = given[:, RISK] > HIGHEST[RISK] - 1
         vetoed = riskiest & (high >= threshold)
         np.minimum(points, threshold - 1, out=points, where=riskiest)
@@ -215,49 +202,7 @@ class TrustModel:
             decision=decide(low, high, threshold),
             missing=missing,
             effects=effects,
-            samples_effect=self._samples_effect if reasons else 0.0,
+            samples_effect=self._scorer.samples_effect if reasons else 0.0,
             vetoed=vetoed,
             missing_cost=low_as_filled - low,
         )
-
-    def _complete(self, rows: Floats) -> Floats:
-        return np.where(np.isnan(rows), self._typical, np.where(IS_LEVEL, rows.round(), rows))
-
-    def _low(self, rows: Floats) -> Floats:
-        centre, margin = self._regressor.centre_and_margin(rows, LEVEL)
-        return centre - margin
-
-    def _worst_low(self, rows: Floats, missing: Flags, low: Floats) -> Floats:
-        """`low` with each missing feature at its worst, so that leaving a value out never pays."""
-        if not missing.any():
-            return low
-        worst, partial = low.copy(), missing.any(axis=1)
-        corners = np.where(missing[partial], self._worst_corner, rows[partial])
-        worst[partial] = np.minimum(low[partial], self._low(corners))
-        if not self._monotone:
-            # The worst value may lie anywhere. Only the rows that could still be trusted need the search.
-            hopeful = partial & (worst >= self._policy.threshold) & ~missing[:, RISK]
-            if hopeful.any():
-                found = self._worst_case.lowest(rows[hopeful], missing[hopeful])
-                worst[hopeful] = np.minimum(worst[hopeful], found)
-        return worst
-
-    @cached_property
-    def _worst_case(self) -> WorstCase:
-        fitted, adapter = self._base.fitted, self._regressor.adapter_
-        suspects = fitted.rows[:_SUSPECTS]
-        if self._samples:
-            rows = self._complete(self._samples.rows)
-            marked_down = np.argsort(self._samples.labels - fitted.predict(rows), kind="stable")
-            suspects = np.vstack([suspects, rows[marked_down[:_SUSPECTS]]])
-        turns = [adapter.turning_points(c) if adapter else np.empty(0) for c in range(len(FEATURES))]
-        # A base wiggles between two points of the grid by about as much as it errs.
-        return WorstCase(self._low, turns, suspects, allowance=0.25 + float(np.quantile(fitted.errors, 0.75)))
-
-    @cached_property
-    def _curves(self) -> Curves:
-        return Curves(self._regressor.centre)
-
-    @cached_property
-    def _samples_effect(self) -> float:
-        return self._curves.reference_score - float(self._base.fitted.predict(REFERENCE[None])[0])

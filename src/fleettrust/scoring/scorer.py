@@ -1,0 +1,115 @@
+"""A base and its samples, read as points for rows of the eight features, before any threshold or bound."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fleettrust.scoring.curves import REFERENCE, Curves
+from fleettrust.scoring.features import (
+    FEATURES,
+    HIGHEST,
+    IS_LEVEL,
+    LOWEST,
+    REPUTATION,
+    RISK,
+    TRUST_RANGE,
+    Flags,
+    Floats,
+    Indices,
+)
+from fleettrust.scoring.fitted import column_means
+from fleettrust.scoring.regressor import FewShotRegressor
+from fleettrust.scoring.storage import NamedBase, Samples
+from fleettrust.scoring.worst_case import WorstCase
+
+LEVEL = 0.9
+_SUSPECTS = 48
+
+
+class Scorer:
+    def __init__(self, base: NamedBase, samples: Samples | None) -> None:
+        self._base, self._samples = base.fitted, samples
+        self._regressor = FewShotRegressor(base.name, bounds=TRUST_RANGE).use_base(base.fitted)
+        means = column_means(samples.rows, base.fitted.means) if samples else base.fitted.means
+        self._typical = np.where(IS_LEVEL, means.round(), means)
+        self._worst_corner = np.where(np.array(base.directions) > 0, LOWEST, HIGHEST)
+        self._monotone = samples is None and base.name == "xgboost" and all(base.directions)
+        self._floor, self._ceiling = LOWEST.copy(), HIGHEST.copy()  # of what the samples speak for
+        if samples:
+            rows = self.complete(samples.rows)
+            self._regressor.adapter = samples.adapter
+            self._regressor = self._regressor.adapt(rows, samples.labels)
+            believed = np.delete(rows, self.set_aside, axis=0)
+            self._floor[REPUTATION], self._ceiling[RISK] = (
+                believed[:, REPUTATION].min(),
+                believed[:, RISK].max(),
+            )
+
+    @property
+    def set_aside(self) -> Indices:
+        return np.array(self._regressor.set_aside_)
+
+    @cached_property
+    def curves(self) -> Curves:
+        return Curves(self.centre)
+
+    @cached_property
+    def samples_effect(self) -> float:
+        return self.curves.reference_score - float(self._base.predict(REFERENCE[None])[0])
+
+    def complete(self, rows: Floats) -> Floats:
+        """The rows with whole levels, and a typical value for each NaN."""
+        return np.where(np.isnan(rows), self._typical, np.where(IS_LEVEL, rows.round(), rows))
+
+    def centre(self, rows: Floats) -> Floats:
+        return self._with_evidence_in_full(rows, self._regressor.centre(rows))
+
+    def centre_and_margin(self, rows: Floats) -> tuple[Floats, Floats]:
+        centre, margin = self._regressor.centre_and_margin(rows, LEVEL)
+        return self._with_evidence_in_full(rows, centre), margin
+
+    def worst_low(self, rows: Floats, missing: Flags, low: Floats, threshold: float) -> Floats:
+        """`low` with each missing feature at its worst, so that leaving a value out never pays."""
+        if not missing.any():
+            return low
+        worst, partial = low.copy(), missing.any(axis=1)
+        corners = np.where(missing[partial], self._worst_corner, rows[partial])
+        worst[partial] = np.minimum(low[partial], self._low(corners))
+        if not self._monotone:
+            # The worst value may lie anywhere. Only the rows that could still be trusted need the search.
+            hopeful = partial & (worst >= threshold) & ~missing[:, RISK]
+            if hopeful.any():
+                found = self._worst_case.lowest(rows[hopeful], missing[hopeful])
+                worst[hopeful] = np.minimum(worst[hopeful], found)
+        return worst
+
+    def _with_evidence_in_full(self, rows: Floats, centre: Floats) -> Floats:
+        """Risk or reputation worse than in any sample costs at least what the base charges for it.
+
+        Samples are mostly of devices in good standing. If they all got one label, an adapter would rightly
+        learn that the base's ups and downs do not matter here, and wrongly carry that over to an intrusion.
+        """
+        if self._samples is None:
+            return centre
+        outside = (rows[:, RISK] > self._ceiling[RISK]) | (rows[:, REPUTATION] < self._floor[REPUTATION])
+        if outside.any():
+            nearest = rows[outside].clip(self._floor, self._ceiling)
+            charge = self._base.predict(nearest) - self._base.predict(rows[outside])
+            centre[outside] = np.minimum(centre[outside], self._regressor.centre(nearest) - charge)
+        return centre
+
+    def _low(self, rows: Floats) -> Floats:
+        centre, margin = self.centre_and_margin(rows)
+        return centre - margin
+
+    @cached_property
+    def _worst_case(self) -> WorstCase:
+        suspects, adapter = self._base.rows[:_SUSPECTS], self._regressor.adapter_
+        if self._samples:
+            rows = self.complete(self._samples.rows)
+            marked_down = np.argsort(self._samples.labels - self._base.predict(rows), kind="stable")
+            suspects = np.vstack([suspects, rows[marked_down[:_SUSPECTS]]])
+        turns = [adapter.turning_points(c) if adapter else np.empty(0) for c in range(len(FEATURES))]
+        # A base wiggles between two points of the grid by about as much as it errs.
+        allowance = 0.25 + float(np.quantile(self._base.errors, 0.75))
+        return WorstCase(self._low, turns, self.complete(suspects), allowance)
