@@ -135,7 +135,7 @@ def _broker(deployment: Deployment) -> str:
             taken = _cut_off(deployment, agent)
         finally:
             actions.revoke(deployment, [verdict.device], "the probe is done", by=_BY)
-    return f"a probe used its own topics alone, was cut off {taken * 1000:.0f} ms after revocation, and stayed out"
+    return f"a probe kept to its topics, was cut off {taken * 1000:.0f} ms after revocation, and stayed out"
 
 
 def _an_owner(deployment: Deployment) -> str:
