@@ -1,9 +1,19 @@
-"""The options by which an owner describes a device, shared by `invite` and `pair`."""
+"""The options by which an owner describes devices and signs for them, which several commands share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from fleettrust.cli.options import INPUT_FILE
+from fleettrust.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from fleettrust.protocol.pairing import OwnerKey
+
+_LARGEST_SIGNED_BYTES = 256 * 2**20
 
 _OPTIONS = (
     click.option("--name", help="What to call the device."),
@@ -17,7 +27,61 @@ _OPTIONS = (
 )
 
 owner_option = click.option("--owner", help="Whose key signs. Needed once there are several owners.")
+dids_option = click.option(
+    "--file", type=INPUT_FILE, help="A list of DIDs, or a table with did, name and profile columns."
+)
+ca_file_option = click.option(
+    "--ca-file", type=INPUT_FILE, help="For a did:web whose site has no public CA's certificate."
+)
+as_option = click.option("--as", "did", metavar="DID", help="Sign for this did:web, which lists the key.")
+key_option = click.option(
+    "--key", type=INPUT_FILE, required=True, help="The file from `fleettrust owner key`."
+)
 
 
 def terms_options(run: Callable[..., None]) -> Callable[..., None]:
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_OPTIONS), run)
+
+
+def check_one_device(count: int, given: Mapping[str, Any]) -> None:
+    if count > 1 and (given.get("name") or given.get("replaces")):
+        raise click.UsageError("--name and --replaces are for one device.")
+
+
+def listed_devices(
+    dids: Sequence[str], file: Path | None, given: Mapping[str, Any]
+) -> list[tuple[str, dict[str, Any]]]:
+    """Each DID with its terms: those of its row in the file, and otherwise those given."""
+    listed = [(did.strip(), dict(given)) for did in dids]
+    if file:
+        from fleettrust.tables.dids import read_dids
+
+        for row in read_dids(file):
+            own = {"name": row.name, "profile": row.profile}
+            listed.append((row.did, {**given, **{name: value for name, value in own.items() if value}}))
+    if not listed:
+        raise click.UsageError("Give a DID, or a --file of them.")
+    check_one_device(len(listed), given)
+    return listed
+
+
+def read_key(file: Path, did: str | None) -> "OwnerKey":
+    from fleettrust.identity.did_web import document_url
+    from fleettrust.identity.signer import SeedSigner
+    from fleettrust.keys.seed_file import read_seed
+    from fleettrust.protocol.pairing import OwnerKey
+
+    signer = SeedSigner(read_seed(file))
+    if did and did != signer.did:
+        document_url(did)
+    return OwnerKey(signer, did or signer.did)
+
+
+def read_signed(file: Path) -> list[str]:
+    """The tokens in a file of signatures, one to a line."""
+    if file.stat().st_size > _LARGEST_SIGNED_BYTES:
+        raise InvalidInput(f"{file} is too large to be a file of signatures")
+    tokens = file.read_text(encoding="utf-8-sig", errors="replace").split()
+    if not tokens:
+        raise InvalidInput(f"{file} is empty", "Give the output of `fleettrust owner sign`.")
+    return tokens

@@ -1,5 +1,6 @@
 """A device's identity and standing, kept in one folder."""
 
+import hmac
 import logging
 import random
 import threading
@@ -15,7 +16,7 @@ from platformdirs import user_data_path
 
 from fleettrust.device.exchange import exchange
 from fleettrust.device.session import Session
-from fleettrust.device.state import KnownServer, State
+from fleettrust.device.state import KnownServer, State, new_link_secret
 from fleettrust.device.telemetry import Sensors, measure, with_dates
 from fleettrust.errors import InvalidInput, NotFound, Unreachable
 from fleettrust.files import write_private
@@ -43,6 +44,8 @@ class BrokerLogin:
     ca_file: Path
     username: str
     password: str = field(repr=False)
+    client_id: str = field(repr=False)
+    """Secret too: on Mosquitto, whoever names a client id ends that client's connection."""
     topic_prefix: str
 
 
@@ -87,7 +90,8 @@ class Agent:
         with self._turn() as state:
             server = self._server(state)
             with self._key(state, ahead=1, create=True):
-                state.rotating = True
+                # The broker password changes too, or a stolen copy of the folder would keep its access.
+                state.next_link_secret = state.next_link_secret or new_link_secret()
             return self._send(state, server, telemetry)
 
     def reports(self, stop: threading.Event | None = None, every: float | None = None) -> Iterator[Verdict]:
@@ -119,7 +123,11 @@ class Agent:
         if password is None:
             raise InvalidInput("The server's link key is unusable")
         prefix = application_prefix(verdict.device)
-        return BrokerLogin(server.host, server.port, self._ca_file, verdict.device, password, prefix)
+        # 22 letters and digits, which every broker takes.
+        client_id = hmac.digest(unb64(state.link_secret), b"fleettrust client id v1", "sha256")[:11].hex()
+        return BrokerLogin(
+            server.host, server.port, self._ca_file, verdict.device, password, client_id, prefix
+        )
 
     def forget_server(self) -> None:
         """Keep the key, and drop the server and its checkpoint, so as to join another."""
@@ -127,15 +135,13 @@ class Agent:
             if state.verdict:  # it may be the proof of a rewritten history
                 kept = self.home / f"receipt-{state.verdict.time}.json"
                 write_private(kept, msgspec.json.encode(state.verdict.receipt))
-            self._save(
-                State(root=state.root, key_number=state.key_number, rotating=state.rotating, seq=state.seq)
-            )
+            self._save(State(root=state.root, key_number=state.key_number, seq=state.seq))
 
     def _send(
         self, state: State, server: KnownServer, telemetry: Telemetry, attest: bool = False, **parts: Any
     ) -> Verdict:
         telemetry = _checked(telemetry)
-        if state.rotating and state.verdict:
+        if state.next_link_secret and state.verdict:
             return self._hand_over(state, server, telemetry, **parts)
         with self._key(state) as signer:
             return self._exchange(state, server, signer, telemetry, signer if attest else None, **parts)
@@ -150,7 +156,8 @@ class Agent:
             # The server took the new key before, and its reply was lost.
             with self._key(state, ahead=1) as new:
                 verdict = self._exchange(state, server, new, telemetry, None, **parts)
-        state.key_number, state.rotating = state.key_number + 1, False
+        state.key_number += 1
+        state.link_secret, state.next_link_secret = state.next_link_secret or state.link_secret, None
         self._save(state)
         delete_key(state.root, self.home / "keys", f"key-{state.key_number - 1}")
         return verdict

@@ -37,8 +37,8 @@ class Session:
         self.server = server
         self._signer = signer
         self._root = root
-        self._link_key = link_key(unb64(state.link_secret))
-        self._resynced = False
+        self._link_key = link_key(unb64(state.next_link_secret or state.link_secret))
+        self._resynced = self._told_resync = False
         self._awaited = ""
 
     def request(
@@ -51,6 +51,8 @@ class Session:
         """The next request. Store the state before sending it, so that no number is ever used twice."""
         state, last, did = self.state, self.state.verdict, self._signer.did
         state.seq += 1
+        # The server may count a request whose reply is lost, and one resync told twice looks like a clone.
+        self._told_resync, self._resynced = self._resynced, False
         request = Request(
             v=1,
             aud=self.server.dids[-1],
@@ -59,7 +61,7 @@ class Session:
             link_key=self._link_key,
             telemetry=telemetry,
             heard=state.heard,
-            resynced=self._resynced,
+            resynced=self._told_resync,
             checkpoint=last.receipt.checkpoint if last else None,
             credential_serial=last.credential_serial if last else None,
             ca_digest=digest(self.server.ca.encode()),
@@ -104,12 +106,12 @@ class Session:
         self.server.ca = reply.ca or self.server.ca
         self.state.server, self.state.credential = self.server, reply.credential or self.state.credential
         self.state.verdict = msgspec.structs.replace(reply, credential=None, ca=None)
-        self._resynced = False
         return reply
 
     def _error(self, refusal: Refusal) -> Refused | HistoryRewritten:
         if refusal.code == "fork":
             return HistoryRewritten(refusal.cause, refusal.remedy)
+        self._resynced = self._told_resync
         if refusal.last_seq is not None:
             self.state.seq, self._resynced = max(self.state.seq, refusal.last_seq), True
         return Refused(

@@ -29,13 +29,17 @@ class KnownServer(msgspec.Struct):
         return cls(invitation.host, invitation.port, [invitation.server], ca)
 
 
+def new_link_secret() -> str:
+    return b64(secrets.token_bytes(32))
+
+
 class State(msgspec.Struct, kw_only=True):
     v: Literal[1] = 1
     root: RootSettings = RootSettings()
     key_number: int = 1
-    rotating: bool = False
-    """The next key exists, and the server may already have taken it."""
-    link_secret: str = msgspec.field(default_factory=lambda: b64(secrets.token_bytes(32)))
+    link_secret: str = msgspec.field(default_factory=new_link_secret)
+    next_link_secret: str | None = None
+    """Set during a rotation: the next key exists, and the server may already have taken both."""
     seq: int = 0
     heard: int = 0
     server: KnownServer | None = None

@@ -51,6 +51,23 @@ def load_certificates(data: bytes) -> list[x509.Certificate]:
         raise InvalidInput("The file holds no readable X.509 certificate", "Give it as PEM or DER.") from None
 
 
+def load_authorities(data: bytes) -> list[x509.Certificate]:
+    """The certificates in a file, each of which must be able to vouch for others."""
+    certificates = load_certificates(data)
+    for number, certificate in enumerate(certificates, 1):
+        try:
+            certificate.subject.rfc4514_string()
+            is_authority = certificate.extensions.get_extension_for_class(x509.BasicConstraints).value.ca
+        except (x509.ExtensionNotFound, *_UNREADABLE):
+            is_authority = False
+        if not is_authority:
+            raise InvalidInput(
+                f"Certificate {number} in the file is not that of a CA",
+                "Give the maker's root and intermediate certificates, and not a TPM's own.",
+            )
+    return certificates
+
+
 def endorsement_key(der: bytes) -> EndorsementKey:
     """The key in a certificate that is marked as that of a TPM's endorsement key."""
     try:

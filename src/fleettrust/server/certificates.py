@@ -49,6 +49,15 @@ def cross_sign(old_ca_cert: bytes, old_ca_key: bytes, new_ca_cert: bytes) -> byt
     return _issue(_as_authority(_draft(new.subject, new.public_key()), _key_id(new)), old_ca_cert, old_ca_key)
 
 
+def serves_alike(one: bytes, other: bytes) -> bool:
+    """Whether two servers' certificates come from the same CA and name the same hosts."""
+    try:
+        first, second = _load(one)[0], _load(other)[0]
+    except InvalidInput:
+        return False
+    return (first.issuer, list(first.extensions)) == (second.issuer, list(second.extensions))
+
+
 def expires_at(pem: bytes) -> datetime:
     """When the first certificate in `pem` ends."""
     return _load(pem)[0].not_valid_after_utc

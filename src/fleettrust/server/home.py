@@ -1,5 +1,6 @@
 """A deployment's folder: where each file is, and the private keys in it."""
 
+import hashlib
 from pathlib import Path
 
 from fleettrust.errors import InvalidInput, NotFound
@@ -40,7 +41,12 @@ class Home:
         if self.holds(did):
             self._key_file(did).unlink()
 
+    def next_ca_key(self, certificate: bytes) -> Path:
+        """Where a new CA's key waits until the database has taken its certificate."""
+        return self.keys / f"ca-{hashlib.sha256(certificate).hexdigest()[:16]}.key"
+
     def keep_tls(self, chain: bytes, key: bytes) -> None:
+        """The certificate last, since the embedded broker loads both when that changes."""
         write_private(self.tls_key, key)
         write_private(self.tls_certificate, chain)
 

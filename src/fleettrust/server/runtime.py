@@ -24,7 +24,8 @@ from fleettrust.server.monitoring import housekeeping
 from fleettrust.server.onboarding.activity import Activity
 from fleettrust.server.onboarding.intake import Intake
 from fleettrust.server.pacing import repeat
-from fleettrust.server.setup import renew_tls
+from fleettrust.server.ssi import upkeep
+from fleettrust.server.ssi.authority import renew_tls
 from fleettrust.server.ssi.invitations import note_listening_port
 from fleettrust.server.store.log import read_head
 
@@ -68,6 +69,7 @@ async def running(deployment: Deployment, mqtt_port: int | None = None) -> Async
             *([anchoring.run()] if anchoring else []),
             *housekeeping.chores(deployment, lambda: broker.connected),
             *webhooks.chores(deployment),
+            *upkeep.chores(deployment),
         ]
         try:
             async with asyncio.TaskGroup() as tasks:

@@ -17,6 +17,7 @@ from fleettrust.server.config import Config, write_config
 from fleettrust.server.deployment import Deployment
 from fleettrust.server.home import Home
 from fleettrust.server.judging.models import follow_policy
+from fleettrust.server.ssi.authority import LOOPBACK_NAMES, broker_hosts
 from fleettrust.server.ssi.owners import add_owner
 from fleettrust.server.store import schema
 from fleettrust.server.store.devices import device_id
@@ -24,7 +25,6 @@ from fleettrust.server.store.log import read_head
 from fleettrust.server.store.settings import write_setting
 
 FIRST_OWNER = "owner"
-_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
 def initialise(path: Path, config: Config, owner: str = FIRST_OWNER, *, mosquitto: bool = False) -> None:
@@ -36,7 +36,7 @@ def initialise(path: Path, config: Config, owner: str = FIRST_OWNER, *, mosquitt
             f"{home.path} already holds {', '.join(found)}", "Use that deployment, or give another --home."
         )
     ca_certificate, ca_key = create_authority()
-    tls = issue_certificate(ca_certificate, ca_key, _hosts(config))
+    tls = issue_certificate(ca_certificate, ca_key, broker_hosts(config))
     signer = SeedSigner()
     home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
@@ -59,16 +59,9 @@ def initialise(path: Path, config: Config, owner: str = FIRST_OWNER, *, mosquitt
         raise
 
 
-def renew_tls(deployment: Deployment) -> None:
-    """Issue the broker's certificate afresh, so that it names the hosts in today's configuration."""
-    home = deployment.home
-    authority = home.ca_certificate.read_bytes(), home.ca_key.read_bytes()
-    home.keep_tls(*issue_certificate(*authority, _hosts(deployment.config)))
-
-
 def default_bind(host: str) -> str:
     """Naming a host that is not this machine's loopback says that devices come from elsewhere."""
-    if host.lower() in _LOOPBACK_NAMES:
+    if host.lower() in LOOPBACK_NAMES:
         return "127.0.0.1" if host.lower() == "localhost" else host
     return "::" if ":" in host else "0.0.0.0"
 
@@ -76,11 +69,6 @@ def default_bind(host: str) -> str:
 def server_did(deployment: Deployment) -> str:
     with deployment.database.read() as connection:
         return read_head(connection).signer
-
-
-def _hosts(config: Config) -> list[str]:
-    bound = [] if config.mqtt.bind in ("0.0.0.0", "::") else [config.mqtt.bind]
-    return list(dict.fromkeys([config.mqtt.host, *bound, *_LOOPBACK_NAMES]))
 
 
 def _with_mosquitto(home: Home, config: Config) -> Config:

@@ -149,7 +149,7 @@ def status(agent: "Agent", as_json: bool) -> None:
 @json_option
 @with_agent
 def login(agent: "Agent", as_json: bool) -> None:
-    """Print what an MQTT client needs to use this device's topics. It includes a password."""
+    """Print what an MQTT client needs to use this device's topics. Keep all of it secret."""
     (print_json if as_json else print_fields)(dataclasses.asdict(agent.broker_login()))
 
 
@@ -164,7 +164,7 @@ def receipt(agent: "Agent") -> None:
 @json_option
 @with_agent
 def rotate(agent: "Agent", as_json: bool) -> None:
-    """Move to a new key. The device keeps its id, topics and history."""
+    """Move to a new key. The device keeps its id, topics and history; its login changes."""
     agent.rotate_key()
     _show(agent.verdict(), as_json)
 

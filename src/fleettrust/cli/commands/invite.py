@@ -7,7 +7,7 @@ import click
 
 from fleettrust.cli.options import BY_CLI, Duration, home_option, json_option, open_deployment
 from fleettrust.cli.output import moment, print_json, working
-from fleettrust.cli.terms import owner_option, terms_options
+from fleettrust.cli.terms import check_one_device, owner_option, terms_options
 
 
 @click.command()
@@ -21,8 +21,7 @@ def command(count: int, expires: int, owner: str | None, home: Path, as_json: bo
     """Print a single-use invitation. Whoever has it can onboard one device, so keep it secret."""
     from fleettrust.server.ssi.invitations import invite, terms_for
 
-    if count > 1 and (given["name"] or given["replaces"]):
-        raise click.UsageError("--name and --replaces are for one device, so they don't go with --count.")
+    check_one_device(count, given)
     deployment = open_deployment(home)
     until = int(deployment.clock()) + expires
     with working("Signing"):

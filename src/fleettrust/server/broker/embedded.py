@@ -108,6 +108,7 @@ class EmbeddedBroker:
         self._certificate = certificate
         self._key = key
         self._limits = limits or Limits()
+        self._tls: tuple[tuple[int, int], ssl.SSLContext] | None = None
         self._most_links = 0
         self._exchange: Exchange | None = None
         self._listener: asyncio.Server | None = None
@@ -121,12 +122,12 @@ class EmbeddedBroker:
         return self._listener is not None
 
     async def start(self, on_request: Callable[[Inbound], None]) -> None:
-        context = self._tls_context()
+        self._tls_context()
         self._most_links = _claim_sockets()
         exchange = self._exchange = Exchange(self._accounts, self._limits, on_request)
         try:
             self._listener = await asyncio.get_running_loop().create_server(
-                lambda: _Link(self, exchange, context), self._bind, self.port, backlog=_BACKLOG
+                lambda: _Link(self, exchange, self._tls_context()), self._bind, self.port, backlog=_BACKLOG
             )
         except (OSError, OverflowError) as error:
             if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
@@ -176,14 +177,23 @@ class EmbeddedBroker:
             self._strangers.popitem(last=False)[0].socket.abort()
 
     def _tls_context(self) -> ssl.SSLContext:
+        """Each new connection gets the certificate now on disk, or the last good one."""
+        try:
+            file = self._certificate.stat()
+            version = (file.st_ino, file.st_mtime_ns)
+            if self._tls is None or self._tls[0] != version:
+                self._tls = version, self._load_tls()
+        except OSError as error:
+            if self._tls is None:
+                raise InvalidInput(
+                    f"The broker cannot use {self._certificate} with the key {self._key}: {error}",
+                    "Check that both exist, are readable and belong together.",
+                ) from error
+        return self._tls[1]
+
+    def _load_tls(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         context.options |= ssl.OP_NO_RENEGOTIATION
-        try:
-            context.load_cert_chain(self._certificate, self._key)
-        except OSError as error:
-            raise InvalidInput(
-                f"The broker cannot use {self._certificate} with the key {self._key}: {error}",
-                "Check that both exist, are readable and belong together.",
-            ) from error
+        context.load_cert_chain(self._certificate, self._key)
         return context

@@ -13,11 +13,12 @@ from fleettrust.identity.credential import verify_voucher
 from fleettrust.identity.jws import Jws
 from fleettrust.identity.vc_jose import claimed_issuer
 from fleettrust.protocol.messages import Refused
-from fleettrust.protocol.pairing import DEFAULT_LEVEL, PAIRING_TYPE, Pairing, Terms
+from fleettrust.protocol.pairing import DEFAULT_LEVEL, DEFAULT_PROFILE, PAIRING_TYPE, Pairing, Terms
 from fleettrust.server.deployment import Change, Trusted
 from fleettrust.server.onboarding.authentication import SignedRequest
 from fleettrust.server.store.database import upsert
 from fleettrust.server.store.devices import Device
+from fleettrust.server.store.parties import CANCELLED
 from fleettrust.server.store.schema import pairings
 
 _ASK_AGAIN = "Ask the owner for a new one."
@@ -79,7 +80,7 @@ class Claims:
         # 1. The single-use invitation that it holds.
         if signed.invitation_did:
             stored = self._stored.get(signed.invitation_did)
-            if stored is None or stored.kind != "invitation":
+            if stored is None or stored.kind != "invitation" or stored.used_by == CANCELLED:
                 raise Refused("invitation", "The invitation is unknown here, or was cancelled", _ASK_AGAIN)
             if stored.used_by is None:
                 return self._verified(stored)
@@ -89,9 +90,14 @@ class Claims:
         stored = self._stored.get(signed.did)
         if stored and stored.kind == "device" and stored.used_by is None:
             try:
-                return self._verified(stored)
+                claim = self._verified(stored)
+                # Another owner's pairing, or one that lapsed unused, takes nothing from a known device.
+                if device is None or (
+                    claim.owner == device.owner and claim.terms.replaces in (None, device.id)
+                ):
+                    return claim
             except Refused:
-                if device is None:  # a pairing that lapsed unused takes nothing from a known device
+                if device is None:
                     raise
         if device:
             return None
@@ -125,7 +131,7 @@ class Claims:
         try:
             maker = self.change.trusted.manufacturers.get(claimed_issuer(text))
             stored = self._stored.get(maker.did) if maker else None
-            if maker is None or stored is None or stored.kind != "manufacturer":
+            if maker is None or stored is None or stored.kind != "manufacturer" or stored.used_by:
                 raise VerificationFailed("Its issuer is not a manufacturer that the operator trusts")
             voucher = verify_voucher(text, maker.keys, self.change.now)
             if voucher.did != did:
@@ -136,4 +142,8 @@ class Claims:
             ) from None
         owner, allowed, *_ = self._verified(stored)
         level = min(voucher.level or DEFAULT_LEVEL, allowed.level)
-        return Claim(owner, Terms(voucher.profile or allowed.profile, level), stored, text)
+        # A profile chooses the samples that a device is judged by, so the owner's choice comes first.
+        profile = (
+            voucher.profile if voucher.profile and allowed.profile == DEFAULT_PROFILE else allowed.profile
+        )
+        return Claim(owner, Terms(profile, level), stored, text)

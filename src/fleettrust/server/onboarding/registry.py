@@ -1,15 +1,16 @@
 """The SSI manager: what an admitted request changes in a device's identity."""
 
 from fleettrust.identity.credential import issue_device_credential
+from fleettrust.identity.status_list import MAX_BITS
 from fleettrust.server.deployment import Change, Deployment
 from fleettrust.server.judging.standing import DAY
 from fleettrust.server.onboarding.admission import Admitted
 from fleettrust.server.onboarding.hardware import remember_hardware
 from fleettrust.server.onboarding.ownership import Claim
+from fleettrust.server.ssi.publications import status_url
 from fleettrust.server.store.devices import Device, device_id
 from fleettrust.server.store.schema import retired_keys
 
-STATUS_PATH = "/credentials/status"
 SHARED_KEY = "two devices seem to use this key"
 
 
@@ -75,8 +76,8 @@ def credential_of(deployment: Deployment, device: Device, server_did: str) -> st
         profile=device.profile,
         valid_from=device.credential_issued,
         valid_until=device.credential_expires,
-        status_url=deployment.config.public_url + STATUS_PATH,
-        status_index=device.status_index,
+        status_url=status_url(deployment, server_did, device.status_index),
+        status_index=device.status_index % MAX_BITS,
     )
 
 

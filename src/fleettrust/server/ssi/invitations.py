@@ -2,32 +2,44 @@
 
 import ssl
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, select
 
-from fleettrust.errors import InvalidInput
-from fleettrust.identity import jws
+from fleettrust.errors import InvalidInput, NotFound
 from fleettrust.identity.encoding import b64, digest
 from fleettrust.identity.public_key import PublicKey
-from fleettrust.identity.signer import SeedSigner
-from fleettrust.protocol.invitation import Invitation
-from fleettrust.protocol.pairing import PAIRING_TYPE, Pairing, Terms
+from fleettrust.protocol.invitation import PREFIX, Invitation
+from fleettrust.protocol.pairing import MOST_AT_ONCE, Kind, Pairing, Terms, checked_terms, read_pairing
 from fleettrust.server.deployment import Change, Deployment
 from fleettrust.server.judging.standing import DAY
 from fleettrust.server.onboarding.ownership import verify_pairing
-from fleettrust.server.ssi.owners import find_owner
+from fleettrust.server.ssi.authority import read_rotation
+from fleettrust.server.ssi.owners import find_owner, owner_key
+from fleettrust.server.ssi.parties import read_trusted
 from fleettrust.server.store.database import in_chunks, upsert
 from fleettrust.server.store.devices import find_device
 from fleettrust.server.store.log import read_head
+from fleettrust.server.store.parties import CANCELLED, cancel_unused
 from fleettrust.server.store.schema import pairings
 from fleettrust.server.store.settings import read_setting, write_setting
 
 INVITATION_SECONDS = DAY
 PAIRING_SECONDS = 90 * DAY
-MOST_AT_ONCE = 200_000
 _PEM_END = "-----END CERTIFICATE-----"
+_FOR_ONE_DEVICE = pairings.c.kind.in_(("device", "invitation"))
+
+
+class Waiting(msgspec.Struct):
+    """An invitation or a paired DID that no device has used yet."""
+
+    id: str
+    """The DID of the device, or of the invitation's key. It is no secret."""
+    kind: str
+    owner: str
+    expires: int
+    terms: Terms
 
 
 def terms_for(deployment: Deployment, replaces: str | None = None, **fields: Any) -> Terms:
@@ -37,10 +49,7 @@ def terms_for(deployment: Deployment, replaces: str | None = None, **fields: Any
         with deployment.database.read() as connection:
             old = find_device(connection, replaces)
         given = {"replaces": old.id, "profile": old.profile, "level": old.vouched_level} | given
-    try:
-        return msgspec.convert(given, Terms)
-    except msgspec.ValidationError as error:
-        raise InvalidInput(f"The pairing is wrong: {str(error).replace('$.', '')}") from None
+    return checked_terms(**given)
 
 
 def invite(
@@ -52,11 +61,10 @@ def invite(
     seconds: int = INVITATION_SECONDS,
 ) -> list[Invitation]:
     """One invitation for each of `terms`. Their secrets are returned and never stored."""
-    card = address_card(deployment)
-    keys = [SeedSigner() for _ in terms]
-    subjects = [(key.did, each) for key, each in zip(keys, terms, strict=True)]
-    submit(deployment, sign_pairings(deployment, "invitation", subjects, owner, seconds), by=by)
-    return [msgspec.structs.replace(card, secret=b64(key.seed)) for key in keys]
+    card, expires = address_card(deployment), int(deployment.clock()) + seconds
+    invitations, tokens = owner_key(deployment, owner).invitations(card, terms, expires)
+    submit(deployment, tokens, by=by)
+    return invitations
 
 
 def pair(
@@ -73,28 +81,34 @@ def pair(
 
 def sign_pairings(
     deployment: Deployment,
-    kind: Literal["device", "invitation", "manufacturer"],
+    kind: Kind,
     subjects: Sequence[tuple[str, Terms]],
     owner: str | None,
     seconds: int,
 ) -> list[str]:
-    if len(subjects) > MOST_AT_ONCE:
-        raise InvalidInput(f"That is {len(subjects)} pairings, and the limit is {MOST_AT_ONCE} at once")
-    with deployment.database.read() as connection:
-        head = read_head(connection)
-        signer = deployment.home.signer(find_owner(deployment.trusted(connection, head), owner).did)
-    expires = int(deployment.clock()) + seconds
-    return [
-        jws.sign(signer, PAIRING_TYPE, Pairing(1, head.signer, kind, did, expires, terms))
-        for did, terms in subjects
-    ]
+    server, expires = read_trusted(deployment).server_dids[-1], int(deployment.clock()) + seconds
+    return owner_key(deployment, owner).pairings(server, kind, subjects, expires)
 
 
 def submit(deployment: Deployment, tokens: Sequence[str], *, by: str) -> list[Pairing]:
     """Store pairings that owners have signed, all or none."""
-    with deployment.database.read() as connection:
-        trusted = deployment.trusted(connection, read_head(connection))
+    if not 0 < len(tokens) <= MOST_AT_ONCE:
+        raise InvalidInput(f"That is {len(tokens)} pairings, and it takes from 1 to {MOST_AT_ONCE} at once")
+    trusted = read_trusted(deployment)
     verified = [verify_pairing(token, trusted, int(deployment.clock())) for token in tokens]
+    for _, pairing in verified:
+        if pairing.kind == "manufacturer":
+            raise InvalidInput(
+                "That signature is for a manufacturer, whom the operator must name",
+                f"Run: fleettrust trust manufacturer {pairing.sub} --signed FILE",
+            )
+        PublicKey.from_did(pairing.sub)
+    with deployment.change(by) as change:
+        store_pairings(change, tokens, verified)
+    return [pairing for _, pairing in verified]
+
+
+def store_pairings(change: Change, tokens: Sequence[str], verified: Sequence[tuple[str, Pairing]]) -> None:
     rows = {
         pairing.sub: {
             "subject": pairing.sub,
@@ -106,20 +120,51 @@ def submit(deployment: Deployment, tokens: Sequence[str], *, by: str) -> list[Pa
         }
         for token, (owner, pairing) in zip(tokens, verified, strict=True)
     }
-    for _, pairing in verified:
-        if pairing.kind != "manufacturer":
-            PublicKey.from_did(pairing.sub)
-    with deployment.change(by) as change:
-        _check_against_records(change, verified)
-        _check_not_taken(change.connection, rows, change.now)
-        upsert(change.connection, pairings, list(rows.values()))
-        kinds = " and ".join(sorted({pairing.kind for _, pairing in verified}))
-        change.record(
-            "pairing",
-            f"{len(rows)} paired by {kinds}",
-            evidence={"tokens": digest("\n".join(tokens).encode())},
+    _check_against_records(change, verified)
+    _check_not_taken(change.connection, rows, change.now)
+    upsert(change.connection, pairings, list(rows.values()))
+    kinds = " and ".join(sorted({pairing.kind for _, pairing in verified}))
+    evidence = {"tokens": digest("\n".join(tokens).encode())}
+    change.record("pairing", f"{len(rows)} paired by {kinds}", evidence=evidence)
+
+
+def list_waiting(deployment: Deployment, owner: str | None = None, limit: int | None = None) -> list[Waiting]:
+    """Those that would still let a device in, the soonest to expire first."""
+    trusted = read_trusted(deployment)
+    owners = [find_owner(trusted, owner).did] if owner else list(trusted.owners)
+    usable = _FOR_ONE_DEVICE, pairings.c.used_by.is_(None), pairings.c.expires > deployment.clock()
+    query = select(pairings).where(*usable, pairings.c.owner.in_(owners))
+    with deployment.database.read() as connection:
+        rows = connection.execute(query.order_by(pairings.c.expires, pairings.c.subject).limit(limit)).all()
+    return [
+        Waiting(
+            row.subject, row.kind, trusted.owners[row.owner].name, row.expires, read_pairing(row.token).terms
         )
-    return [pairing for _, pairing in verified]
+        for row in rows
+    ]
+
+
+def cancel(
+    deployment: Deployment, references: Sequence[str] | None, *, by: str, owner: str | None = None
+) -> int:
+    """Cancel by id or by an invitation's own text or, with None, all that wait. Returns how many."""
+    with deployment.change(by) as change:
+        scope = [_FOR_ONE_DEVICE]
+        if owner:
+            scope.append(pairings.c.owner == find_owner(change.trusted, owner).did)
+        subjects = [] if references is None else list(dict.fromkeys(map(_subject, references)))
+        for subject in subjects:
+            if not cancel_unused(change.connection, *scope, pairings.c.subject == subject):
+                raise NotFound(
+                    f"No unused invitation or pairing has the id {subject[:80]!r}",
+                    "If a device has used it, revoke that with `fleettrust devices revoke`.",
+                )
+        count = cancel_unused(change.connection, *scope) if references is None else len(subjects)
+        if count:
+            change.record(
+                "cancellation", f"pairings were cancelled: {count}", evidence={"subjects": subjects}
+            )
+    return count
 
 
 def address_card(deployment: Deployment) -> Invitation:
@@ -128,18 +173,26 @@ def address_card(deployment: Deployment) -> Invitation:
     with deployment.database.read() as connection:
         head = read_head(connection)
         authorities = deployment.trusted(connection, head).authorities
+        rotation = read_rotation(connection)
         configured, listening = read_setting(connection, "listening", tuple[int, int], (0, 0))
     port = listening if listening and configured == mqtt.port else mqtt.port
     if not port:
         raise InvalidInput("The server picks its port when it starts", "Start it, then invite.")
-    present_ca = authorities[: authorities.index(_PEM_END)] + _PEM_END
-    return Invitation(1, mqtt.host.strip("[]"), port, head.signer, b64(ssl.PEM_cert_to_DER_cert(present_ca)))
+    if rotation and not rotation.served:  # an old CA fits the broker both before its reload and after
+        authorities = rotation.former[-1]
+    ca = authorities[: authorities.index(_PEM_END)] + _PEM_END
+    return Invitation(1, mqtt.host.strip("[]"), port, head.signer, b64(ssl.PEM_cert_to_DER_cert(ca)))
 
 
 def note_listening_port(deployment: Deployment, port: int) -> None:
     """Invitations name the running server's port, which `--mqtt-port` may have set. 0 is for none."""
     with deployment.database.write() as connection:
         write_setting(connection, "listening", (deployment.config.mqtt.port, port))
+
+
+def _subject(reference: str) -> str:
+    key = Invitation.parse(reference).signer() if PREFIX in reference else None
+    return key.did if key else reference.strip()
 
 
 def _check_against_records(change: Change, verified: Sequence[tuple[str, Pairing]]) -> None:
@@ -160,7 +213,13 @@ def _check_not_taken(connection: Connection, rows: dict[str, dict[str, Any]], no
     for subjects in in_chunks(list(rows)):
         for stored in connection.execute(select(pairings).where(pairings.c.subject.in_(subjects))):
             row = rows[stored.subject]
-            if stored.used_by and (stored.kind == "invitation" or stored.token == row["token"]):
+            # Not the signature: ECDSA's can be respelled.
+            same = stored.token.rpartition(".")[0] == row["token"].rpartition(".")[0]
+            if stored.used_by == CANCELLED and (same or stored.kind == "invitation"):
+                raise InvalidInput(f"The pairing of {stored.subject} was cancelled", "Sign a new one.")
+            if stored.used_by and (same or stored.kind == "invitation"):
                 row.update(stored._mapping)
+            elif not stored.used_by and stored.kind != row["kind"]:
+                raise InvalidInput(f"{stored.subject} is already paired as a {stored.kind}")
             elif not stored.used_by and stored.owner != row["owner"] and stored.expires > now:
                 raise InvalidInput(f"Another owner has already paired {stored.subject}")

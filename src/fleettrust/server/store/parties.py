@@ -4,15 +4,18 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from fleettrust.errors import VerificationFailed
 from fleettrust.identity.jws import Jws
 from fleettrust.identity.public_key import PublicKey
 from fleettrust.server.store.database import upsert
-from fleettrust.server.store.schema import parties
+from fleettrust.server.store.schema import pairings, parties
 
 Role = Literal["owner", "manufacturer"]
+
+CANCELLED = "cancelled"
+"""In place of the device that used a pairing. The row stays, so that it cannot be submitted again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,3 +45,8 @@ def write_party(connection: Connection, party: Party) -> None:
     keys = msgspec.json.encode({kid: key.jwk for kid, key in party.keys.items()}).decode()
     row = {"name": party.name, "did": party.did, "role": party.role, "keys": keys, "added_at": party.added_at}
     upsert(connection, parties, [row])
+
+
+def cancel_unused(connection: Connection, *conditions: ColumnElement[bool]) -> int:
+    unused = pairings.update().where(pairings.c.used_by.is_(None), *conditions)
+    return connection.execute(unused.values(used_by=CANCELLED)).rowcount

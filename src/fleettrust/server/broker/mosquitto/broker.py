@@ -57,7 +57,7 @@ class MosquittoBroker:
 
     async def start(self, on_request: Callable[[Inbound], None]) -> None:
         self._in_step.clear()
-        self._task = asyncio.create_task(self._keep_connecting(self._admin_login(), on_request))
+        self._task = asyncio.create_task(self._keep_connecting(on_request))
         in_step = asyncio.create_task(self._in_step.wait())
         try:
             await asyncio.wait([self._task, in_step], return_when=asyncio.FIRST_COMPLETED)
@@ -83,11 +83,11 @@ class MosquittoBroker:
             await asyncio.gather(self._task, return_exceptions=True)
             self._task = None
 
-    async def _keep_connecting(self, admin: Login, on_request: Callable[[Inbound], None]) -> None:
+    async def _keep_connecting(self, on_request: Callable[[Inbound], None]) -> None:
         told = None
         while True:
             # Once we have started, no failure is final, not even the database's.
-            attempt = self._stay_connected(admin, on_request)
+            attempt = self._stay_connected(on_request)
             (failure,) = await asyncio.gather(attempt, return_exceptions=True)
             if self._in_step.is_set() or str(failure) != told:
                 if told is None and not self._in_step.is_set():
@@ -97,7 +97,8 @@ class MosquittoBroker:
             self._in_step.clear()
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _stay_connected(self, admin: Login, on_request: Callable[[Inbound], None]) -> NoReturn:
+    async def _stay_connected(self, on_request: Callable[[Inbound], None]) -> NoReturn:
+        admin = self._admin_login()  # each time, since the CA may have been rotated
         password = hmac.new(admin.password.encode(), SERVER_USER.encode(), "sha256").hexdigest()
         server = replace(admin, user=SERVER_USER, password=password)
         async with AsyncExitStack() as stack:

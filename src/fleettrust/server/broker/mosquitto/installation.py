@@ -10,7 +10,7 @@ import shutil
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -105,6 +105,19 @@ def write_configuration(
     if os.geteuid() == 0:
         _share_with(user, readable=[folder, *(folder / name for name in files)], own=accounts)
     return settings
+
+
+def replace_certificate(folder: Path, chain: bytes, key: bytes, *, unless: Callable[[bytes], bool]) -> None:
+    """Renew the certificate in a folder from `write_configuration`, if there is one. SIGHUP loads it."""
+    certificate = folder / "certificate.pem"
+    if not certificate.exists() or unless(certificate.read_bytes()):
+        return
+    shared = folder.stat()
+    for path, content in ((folder / "key.pem", key), (certificate, chain)):
+        write_private(path, content)
+        if os.geteuid() == 0:  # by then the broker has given up root, and reads them as its group
+            os.chown(path, shared.st_uid, shared.st_gid)
+            path.chmod(shared.st_mode & 0o640)
 
 
 @contextmanager
