@@ -57,6 +57,8 @@ class DatabaseAccounts:
             return dict(connection.execute(self._granted).all())
 
     def seen_at(self, device_id: str, address: str) -> None:
+        # Spelled as alerts are, since a dual-stack listener maps IPv4 addresses and adds IPv6 zones.
+        address = address.removeprefix("::ffff:").partition("%")[0]
         self._sightings[device_id, address] = int(self._deployment.clock())
 
     def save_sightings(self) -> None:

@@ -8,6 +8,7 @@ from fleettrust.server.deployment import Change, Deployment
 from fleettrust.server.judging.decisions import WORST_RISK, rescore, settle
 from fleettrust.server.judging.standing import DAY
 from fleettrust.server.store.devices import Device
+from fleettrust.server.store.evidence import evidence
 from fleettrust.server.store.schema import devices
 
 LONGEST_OVERRIDE_SECONDS = 366 * DAY
@@ -16,7 +17,7 @@ _LONGEST_REASON = 1000
 
 def revoke(deployment: Deployment, references: Sequence[str], reason: str = "", *, by: str) -> list[Device]:
     """Final. Revoking a revoked device changes nothing."""
-    _check_reason(reason)
+    check_reason(reason)
     with deployment.change(by) as change:
         found = _find_all(change, references)
         for device in found:
@@ -29,6 +30,7 @@ def revoke_device(change: Change, device: Device, reason: str) -> None:
         device.revoked_at, device.held = change.now, False
         device.override = device.override_until = device.review_at = None
         settle(change, device, f"revoked: {reason}" if reason else "revoked")
+        _forget_words_of(change, device)
 
 
 def override(
@@ -41,7 +43,7 @@ def override(
     by: str,
 ) -> list[Device]:
     """Set the decision by hand, whatever the score, until the time is up."""
-    _check_reason(reason)
+    check_reason(reason)
     if not reason.strip() or not 0 < seconds <= LONGEST_OVERRIDE_SECONDS:
         raise InvalidInput("An override needs a reason, and an expiry of at most a year")
     with deployment.change(by) as change:
@@ -94,10 +96,18 @@ def clear_flags(deployment: Deployment, references: Sequence[str], *, by: str) -
     return flagged
 
 
+def _forget_words_of(change: Change, peer: Device) -> None:
+    """What a revoked device said of others counts no longer."""
+    said = evidence.delete().where(evidence.c.author == peer.id).returning(evidence.c.device)
+    for subject in change.devices.having("id", change.connection.scalars(said).all()):
+        if subject.revoked_at is None:
+            subject.review_at = change.now
+
+
 def _find_all(change: Change, references: Sequence[str]) -> list[Device]:
     return list({device.id: device for device in map(change.devices.find, references)}.values())
 
 
-def _check_reason(reason: str) -> None:
+def check_reason(reason: str) -> None:
     if len(reason) > _LONGEST_REASON:
         raise InvalidInput(f"The reason is longer than {_LONGEST_REASON} characters")

@@ -54,6 +54,9 @@ class Monitoring(Section, frozen=True):
     most_reports_per_minute: Annotated[int, Meta(ge=1)] = 120
     keep_reports: Annotated[int, Meta(ge=1, le=1_000_000)] = 1000
     keep_days: Days = 30
+    network_prevents_spoofing: bool = False
+    """No host can send from another's address, so an alert's source address is proof enough."""
+    forecast_step_seconds: Seconds = 86_400
 
 
 class Enforcement(Section, frozen=True):

@@ -1,10 +1,10 @@
 """Looking at devices: a page of the fleet, and one device with its history."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, func, or_, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Select, func, or_, select, tuple_
 
 from fleettrust.errors import InvalidInput
 from fleettrust.identity.encoding import b64, parse_json, unb64
@@ -15,10 +15,11 @@ from fleettrust.scoring.features import FEATURES
 from fleettrust.server.deployment import Deployment, Trusted
 from fleettrust.server.judging.decisions import has_access
 from fleettrust.server.judging.standing import inputs_of
+from fleettrust.server.monitoring.forecast import DEFAULT_STEPS, Forecast, forecast
 from fleettrust.server.onboarding.registry import credential_of
 from fleettrust.server.store.devices import Device, find_device
 from fleettrust.server.store.log import Head, read_head
-from fleettrust.server.store.schema import devices, entries
+from fleettrust.server.store.schema import devices, entries, readings
 
 SortKey = Literal["score", "name", "profile", "decision", "last_seen", "decided_at", "registered_at"]
 _HISTORY_SHOWN = 100
@@ -71,6 +72,27 @@ class DeviceDetail(msgspec.Struct):
     entry: int
     history: list[Step]
     """The latest steps, oldest first."""
+    unconfirmed_reports: int
+    """How many reports in a row have asked for another decision. Until it stands, the score is the older."""
+    forecast: Forecast | None
+
+
+class StoredReading(msgspec.Struct):
+    """One report's own load, and the device's levels and standing when it came."""
+
+    report: int
+    time: int
+    cpu: float | None
+    ram: float | None
+    security: int
+    packet_loss: float | None
+    risk: int
+    reputation: int
+    os_freshness: int | None
+    package_freshness: int | None
+    score: float
+    low: float
+    high: float
 
 
 class Page(msgspec.Struct):
@@ -102,7 +124,7 @@ def list_devices(
     with deployment.database.read() as connection:
         head = read_head(connection)
         trusted = deployment.trusted(connection, head)
-        query = select(devices).where(*_conditions(wanted, trusted))
+        query = select_devices(wanted, trusted)
         if cursor:
             last = tuple_(*_parse_cursor(cursor, column.type.python_type))
             query = query.where(tuple_(*order) < last if descending else tuple_(*order) > last)
@@ -120,12 +142,13 @@ def count_by_decision(deployment: Deployment) -> dict[str, int]:
         return dict.fromkeys(get_args(Decision), 0) | dict(counts.all())
 
 
-def show_device(deployment: Deployment, reference: str) -> DeviceDetail:
+def show_device(deployment: Deployment, reference: str, steps: int = DEFAULT_STEPS) -> DeviceDetail:
     with deployment.database.read() as connection:
         head = read_head(connection)
         trusted = deployment.trusted(connection, head)
         device = find_device(connection, reference)
         history = read_steps(connection, entries.c.device == device.id, limit=_HISTORY_SHOWN)
+        outlook = forecast(deployment, connection, head, device, steps)
     values = dict(zip(FEATURES, inputs_of(device, int(deployment.clock())), strict=True))
     inputs = {name: Input(value, "self-reported") for name, value in values.items()}
     inputs["security"].source = "attested" if device.attested else "vouched"
@@ -143,7 +166,22 @@ def show_device(deployment: Deployment, reference: str) -> DeviceDetail:
         device.credential_expires,
         device.entry,
         history[::-1],
+        abs(device.streak),
+        outlook,
     )
+
+
+def device_readings(
+    deployment: Deployment, reference: str, *, since: int | None = None, limit: int | None = None
+) -> list[StoredReading]:
+    """The latest `limit` of the reports that retention has kept, oldest first."""
+    query = select(*(readings.c[name] for name in StoredReading.__struct_fields__))
+    if since is not None:
+        query = query.where(readings.c.time >= since)
+    with deployment.database.read() as connection:
+        query = query.where(readings.c.device == find_device(connection, reference).id)
+        rows = connection.execute(query.order_by(readings.c.report.desc()).limit(limit)).all()
+    return [StoredReading(*row) for row in reversed(rows)]
 
 
 def read_steps(connection: Connection, *conditions: ColumnElement[bool], limit: int) -> list[Step]:
@@ -189,7 +227,7 @@ def _parse_cursor(cursor: str, kind: type) -> tuple[object, str]:
     return value, last_id
 
 
-def _conditions(wanted: Filter, trusted: Trusted) -> list[ColumnElement[bool]]:
+def select_devices(wanted: Filter, trusted: Trusted) -> Select[*tuple[Any, ...]]:
     conditions = []
     if wanted.decision:
         conditions.append(devices.c.decision == wanted.decision)
@@ -203,4 +241,4 @@ def _conditions(wanted: Filter, trusted: Trusted) -> list[ColumnElement[bool]]:
         conditions.append(or_(devices.c.name.icontains(text, autoescape=True), *starts))
     if wanted.attention:
         conditions.append(devices.c.held | (devices.c.flag != ""))
-    return conditions
+    return select(devices).where(*conditions)

@@ -11,9 +11,16 @@ from fleettrust.cli.output import moment, print_fields, print_json, print_table
 
 if TYPE_CHECKING:
     from fleettrust.server.fleet import DeviceSummary
+    from fleettrust.server.monitoring.forecast import Forecast
     from fleettrust.server.store.devices import Device
 
 devices_argument = click.argument("references", nargs=-1, required=True, metavar="DEVICE...")
+decision_option = click.option(
+    "--decision", type=click.Choice(["trusted", "probation", "untrusted", "stale", "revoked"])
+)
+profile_option = click.option("--profile", help="Only this kind of device.")
+owner_option = click.option("--owner", help="Only this owner's.")
+limit_option = click.option("--limit", type=click.IntRange(1, 10**9), help="At most this many.")
 
 
 @click.group()
@@ -25,12 +32,12 @@ def command() -> None:
 
 
 @command.command("list")
-@click.option("--decision", type=click.Choice(["trusted", "probation", "untrusted", "stale", "revoked"]))
-@click.option("--profile", help="Only this kind of device.")
-@click.option("--owner", help="Only this owner's.")
+@decision_option
+@profile_option
+@owner_option
 @click.option("--search", help="Part of a name, or the start of an id or DID.")
 @click.option("--attention", is_flag=True, help="Only those that are flagged, or whose demotion waits.")
-@click.option("--limit", type=click.IntRange(min=1), help="At most this many.")
+@limit_option
 @home_option
 @json_option
 def list_(limit: int | None, home: Path, as_json: bool, **wanted: Any) -> None:
@@ -71,13 +78,14 @@ def list_(limit: int | None, home: Path, as_json: bool, **wanted: Any) -> None:
 
 @command.command()
 @click.argument("reference", metavar="DEVICE")
+@click.option("--steps", default=7, help="How far the forecast looks. A step is a day by default.")
 @home_option
 @json_option
-def show(reference: str, home: Path, as_json: bool) -> None:
+def show(reference: str, steps: int, home: Path, as_json: bool) -> None:
     """Show one device: its standing, what that rests on, and how it got there."""
     from fleettrust.server.fleet import show_device
 
-    detail = show_device(open_deployment(home), reference)
+    detail = show_device(open_deployment(home), reference, steps)
     if as_json:
         print_json(detail)
         return
@@ -93,6 +101,10 @@ def show(reference: str, home: Path, as_json: bool) -> None:
         "flag": device.flag,
         "score": f"{device.score:.1f} (90% interval {_interval(device)}), by model version {detail.model}",
         "reasons": device.reasons,
+        "pending": f"its last {detail.unconfirmed_reports} report(s) ask for another decision"
+        if detail.unconfirmed_reports
+        else "",
+        "forecast": _outlook(detail.forecast),
         "topics": detail.topics if device.access else "none",
         "root of trust": f"{detail.root}, {'attested' if attested else 'as it claims'}",
         "credential": f"valid until {moment(detail.credential_expires)}"
@@ -118,6 +130,53 @@ def show(reference: str, home: Path, as_json: bool) -> None:
             for e in [s.entry]
         ),
     )
+
+
+@command.command()
+@click.option(
+    "--weight",
+    "weights",
+    multiple=True,
+    metavar="NAME=NUMBER",
+    help="Such as risk=5 or cpu=0. By default score has 4, risk 3, reputation 2 and each other input 1.",
+)
+@decision_option
+@profile_option
+@owner_option
+@limit_option
+@home_option
+@json_option
+def rank(weights: tuple[str, ...], limit: int | None, home: Path, as_json: bool, **wanted: Any) -> None:
+    """Order devices by their score and all their inputs together (TOPSIS), best first."""
+    from fleettrust.server.fleet import Filter
+    from fleettrust.server.monitoring.ranking import rank_devices
+
+    try:
+        given = {name.strip().lower(): float(n) for name, n in (each.split("=") for each in weights)}
+    except ValueError:
+        raise click.BadParameter("Write each like risk=2.5.", param_hint="--weight") from None
+    ranked = rank_devices(open_deployment(home), Filter(**wanted), given, limit)
+    if as_json:
+        print_json(ranked)
+    elif ranked:
+        print_table(
+            ("rank", "closeness", "id", "name", "decision", "score", *ranked[0].inputs),
+            (
+                (
+                    r.rank,
+                    f"{r.closeness:.3f}",
+                    d.id,
+                    d.name,
+                    _standing(d),
+                    f"{d.score:.1f}",
+                    *r.inputs.values(),
+                )
+                for r in ranked
+                for d in [r.device]
+            ),
+        )
+    else:
+        click.echo("No device to rank.")
 
 
 @command.command()
@@ -193,6 +252,15 @@ def _standing(device: "DeviceSummary") -> str:
     marks = {"overridden": device.override, "demotion waits": device.held, "flagged": device.flag}
     said = [mark for mark, applies in (marks | {"simulated": device.simulated}).items() if applies]
     return f"{device.decision} ({', '.join(said)})" if said else device.decision
+
+
+def _outlook(forecast: "Forecast | None") -> str:
+    if forecast is None:
+        return ""
+    return (
+        f"{forecast.chance:.1%} chance of losing trust within {forecast.steps} steps of "
+        f"{forecast.step_seconds / 3600:g} h (the fleet has made {forecast.transitions} from this state)"
+    )
 
 
 def _interval(device: "DeviceSummary") -> str:

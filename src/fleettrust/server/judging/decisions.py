@@ -28,11 +28,8 @@ def rescore(
     """
     if not devices:
         return []
-    head = change.head
     inputs = [inputs_of(device, change.now) for device in devices]
-    scores = change.deployment.models.active(change.connection, head.model, head.generation).score(
-        devices, inputs
-    )
+    scores = score_inputs(change, devices, inputs)
 
     confirm_reports = change.config.monitoring.confirm_reports
     standing = [
@@ -49,11 +46,18 @@ def rescore(
             device.held = True
             continue
         device.score, device.low, device.high, device.scored, device.reasons, device.missing = score
-        device.model, device.streak, device.held = head.model, 0, False
+        device.model, device.streak, device.held = change.head.model, 0, False
         if not device.entry or _effective(device) != device.decision:
             evidence = {"inputs": dict(zip(FEATURES, seen, strict=True)), "request": device.last_request}
             record_decision(change, device, f"{why}: {device.reasons}" if device.reasons else why, evidence)
     return inputs
+
+
+def score_inputs(change: Change, devices: Sequence[Device], inputs: Sequence[Inputs]) -> list[Score]:
+    """What the active model says of each device, were these its inputs."""
+    head = change.head
+    model = change.deployment.models.active(change.connection, head.model, head.generation)
+    return model.score(devices, inputs)
 
 
 def settle(change: Change, device: Device, why: str) -> None:

@@ -8,6 +8,7 @@ from statistics import median
 import msgspec
 
 from fleettrust.protocol.messages import Decision, Reading, Telemetry
+from fleettrust.scoring.decision import DECISIONS
 from fleettrust.scoring.features import freshness_from_age
 from fleettrust.server.store.devices import Device
 
@@ -57,6 +58,11 @@ def inputs_of(device: Device, now: int) -> Inputs:
     return cpu, ram, device.level, packet_loss, device.risk, device.reputation, os, packages
 
 
+def in_state(inputs: Inputs, risk: float, reputation: float) -> Inputs:
+    """The same device, as it would be with another risk and reputation."""
+    return *inputs[:4], int(risk), int(reputation), *inputs[6:]
+
+
 def _freshness(updated: int | None, now: int) -> int | None:
     """A date in the future comes from a wrong clock, so it says nothing."""
     return None if updated is None or updated > now + DAY else _freshness_at(max(0, (now - updated) // DAY))
@@ -68,6 +74,11 @@ def _freshness_at(days: int) -> int:
 
 
 def is_confirmed(device: Device, decision: Decision, confirm_reports: int) -> bool:
-    """Count one report's opinion. A change stands once enough reports in a row have asked for one."""
-    device.streak = 0 if decision == device.scored else min(device.streak + 1, confirm_reports)
-    return device.streak in (0, confirm_reports)
+    """Count one report's opinion. A change stands once enough reports in a row have asked to go that way.
+
+    The streak counts up for a better decision and down for a worse, so that the two never add up.
+    """
+    way = DECISIONS.index(decision) - DECISIONS.index(device.scored)
+    run = min(abs(device.streak) + 1 if device.streak * way > 0 else 1, confirm_reports)
+    device.streak = 0 if way == 0 else run if way > 0 else -run
+    return way == 0 or run == confirm_reports

@@ -1,4 +1,4 @@
-"""What time alone changes: silence, the end of an override, and old readings."""
+"""What time alone changes: silence, recovery, the end of an override, and old records."""
 
 import itertools
 from collections.abc import Callable
@@ -11,11 +11,16 @@ from fleettrust.server.actions import lift_override
 from fleettrust.server.deployment import Deployment
 from fleettrust.server.judging.decisions import settle
 from fleettrust.server.judging.standing import DAY
+from fleettrust.server.monitoring.review import review_due
+from fleettrust.server.monitoring.rules import CLEAN_REPORTS_TO_FORGET, HORIZON_SECONDS, MEMORY_SECONDS
+from fleettrust.server.monitoring.transitions import count_step
 from fleettrust.server.pacing import Chore, repeat
+from fleettrust.server.store.evidence import evidence
 from fleettrust.server.store.log import read_head
-from fleettrust.server.store.schema import devices, pairings, readings
+from fleettrust.server.store.schema import addresses, devices, pairings, readings
 
 _LONGEST_TICK_SECONDS = 30.0
+_LONGEST_KEPT_SECONDS = 365 * DAY
 
 
 def chores(deployment: Deployment, reachable: Callable[[], bool]) -> list[Chore]:
@@ -53,6 +58,8 @@ def pass_time(deployment: Deployment, seconds: float) -> None:
         for device in change.devices.where(silent, ~devices.c.stale, devices.c.revoked_at.is_(None)):
             device.stale, device.held = True, False
             settle(change, device, f"silent for more than {patience} s")
+        review_due(change)
+        count_step(change)
 
 
 def any_device(deployment: Deployment, condition: ColumnElement[bool]) -> bool:
@@ -70,7 +77,7 @@ def end_overrides(deployment: Deployment) -> None:
 
 
 class Retention:
-    """Deletes old readings from a 256th of the fleet at a time, so that no sweep holds up a batch."""
+    """Deletes old records from a 256th of the fleet at a time, so that no sweep holds up a batch."""
 
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
@@ -80,13 +87,28 @@ class Retention:
 
     def sweep(self) -> None:
         limits, prefix = self._deployment.config.monitoring, next(self._prefixes)
-        oldest = self._deployment.clock() - limits.keep_days * DAY
-        outdated = (readings.c.time < oldest) | (readings.c.slot >= limits.keep_reports)
+        now = self._deployment.clock()
+        oldest = now - limits.keep_days * DAY
+        outdated = {
+            readings: (readings.c.time < oldest) | (readings.c.slot >= limits.keep_reports),
+            evidence: _spent_evidence(now),
+            addresses: addresses.c.last_seen < now - _LONGEST_KEPT_SECONDS,
+        }
         with self._deployment.database.write() as connection:
-            connection.execute(
-                readings.delete().where(readings.c.device.between(prefix, f"{prefix}g"), outdated)
-            )
+            for table, old in outdated.items():
+                connection.execute(table.delete().where(table.c.device.between(prefix, f"{prefix}g"), old))
             if prefix == "00":
                 connection.execute(
                     pairings.delete().where(pairings.c.expires < oldest, pairings.c.used_by.is_(None))
                 )
+
+
+def _spent_evidence(now: float) -> ColumnElement[bool]:
+    """What no rule reads any more. Blame that awaits clean reports stays, and so do vulnerabilities."""
+    harmless = evidence.c.kind.in_(["targeted", "praise"]) | (evidence.c.state == "dismissed")
+    harmless |= (evidence.c.kind == "suspicion") & (evidence.c.state == "open")
+    return (
+        evidence.c.kind.not_in(["vulnerability", "scan"])
+        & (evidence.c.time < now - HORIZON_SECONDS - MEMORY_SECONDS)
+        & (harmless | (evidence.c.clean_reports >= CLEAN_REPORTS_TO_FORGET))
+    )

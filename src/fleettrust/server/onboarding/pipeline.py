@@ -11,6 +11,9 @@ from fleettrust.server.deployment import Change, Deployment
 from fleettrust.server.judging.decisions import rescore
 from fleettrust.server.judging.standing import take_report
 from fleettrust.server.ledger.proofs import Prover
+from fleettrust.server.monitoring.feedback import hear_peers
+from fleettrust.server.monitoring.review import count_clean_reports, review
+from fleettrust.server.monitoring.rules import MEMORY_SECONDS
 from fleettrust.server.onboarding.admission import Admission, Admitted, count_against_rate
 from fleettrust.server.onboarding.authentication import Envelope, SignedRequest, authenticate
 from fleettrust.server.onboarding.registry import register
@@ -72,7 +75,8 @@ def process(deployment: Deployment, prover: Prover, envelopes: Sequence[Envelope
         identified = perf_counter()
 
         # 4. Scores and decisions, for the whole batch at once.
-        _judge(change, accepted)
+        if accepted:
+            _judge(change, accepted)
         scored = perf_counter()
 
         # 5. Device state, counters, log entries and outbox rows commit together.
@@ -90,6 +94,8 @@ def _judge(change: Change, accepted: Sequence[tuple[Admitted, Device]]) -> None:
     for (signed, known, claim, hardware, _), device in accepted:
         if known and not (device.stale or claim or hardware or signed.successor_did):
             routine.add(device.id)
+        if not known:
+            device.review_at = change.now + MEMORY_SECONDS
         loads.append(take_report(device, signed.request.telemetry, limits.window_reports))
         device.seq, device.last_request = signed.request.seq, signed.digest
         device.last_seen, device.seen_clock = change.now, change.head.clock
@@ -113,3 +119,7 @@ def _judge(change: Change, accepted: Sequence[tuple[Admitted, Device]]) -> None:
         for device, load, inputs in zip(devices, loads, outcomes, strict=True)
     ]
     upsert(change.connection, schema.readings, history)
+
+    spoken = [(device, admitted.signed.request.feedback) for admitted, device in accepted]
+    affected = count_clean_reports(change, devices) + hear_peers(change, spoken)
+    review(change, list({device.id: device for device in affected}.values()))

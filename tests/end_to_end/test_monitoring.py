@@ -1,0 +1,89 @@
+"""Continuous trust over real MQTT."""
+
+import signal
+import subprocess
+from dataclasses import asdict
+
+import pytest
+
+from fleettrust.device import Agent
+from fleettrust.evaluation.demo.hijack import hijack
+from fleettrust.evaluation.fleet import HEALTHY
+from fleettrust.server.config import Monitoring
+from fleettrust.server.ledger.verification import verify_ledger
+from tests.monitoring.evidence_files import ADDRESS, event
+from tests.support.commands import PROGRAM, eventually, run, run_json
+from tests.support.mqtt import LoginRefused, logged_in
+
+
+def test_a_hijacked_device_is_cut_off_mended_and_readmitted(either_broker):
+    rig = either_broker
+    device = rig.device(name="camera")
+    device.report()
+
+    played = hijack(rig.server, device)
+
+    assert [(step.decision, step.risk, step.connection) for step in played.steps] == [
+        ("trusted", 2, "open"),
+        ("trusted", 2, "open"),
+        ("untrusted", 5, "closed by the broker"),
+        ("untrusted", 5, "refused"),
+        ("untrusted", 5, "none"),
+        ("trusted", 2, "open"),
+    ]
+    shown = run("devices", "show", "camera", "--home", rig.home).stdout
+    story = [
+        "risk 2 to 5: critical alert: Botnet",
+        "untrusted",
+        "mended",
+        "reflashed",
+        "risk 5 to 2",
+        "trusted",
+    ]
+    rest = shown.partition("registered")[2]
+    for words in story:
+        _, found, rest = rest.partition(words)
+        assert found, f"{words} is not in its place in {shown}"
+    verify_ledger(rig.deployment)
+    known = run_json("evidence", "address", "camera", "--home", rig.home)
+    assert {row["source"] for row in known} <= {"operator", "broker"}
+    eventually(lambda: "broker" in run("evidence", "address", "--home", rig.home).stdout)
+
+
+def test_a_followed_log_cuts_a_device_off_after_rotation(make_rig, tmp_path):
+    rig = make_rig(monitoring=Monitoring(network_prevents_spoofing=True))
+    log, agent = tmp_path / "eve.json", Agent(tmp_path / "device")
+    log.write_text(event(rig.now(), "low") + "not JSON\n")
+    with rig.serving():
+        agent.onboard(rig.invitation(name="camera"), HEALTHY.telemetry())
+        run("evidence", "address", "camera", ADDRESS, "--home", rig.home)
+        command = [*PROGRAM, "evidence", "import", str(log), "--follow", "--home", str(rig.home)]
+        with (
+            logged_in(asdict(agent.broker_login())) as device,
+            subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as follower,
+        ):
+            try:
+                assert "1 matched, 1 unreadable" in follower.stdout.readline()
+                log.rename(tmp_path / "eve.json.1")
+                log.write_text(event(rig.now(), "critical"))
+                assert device.disconnected.wait(20)
+                follower.send_signal(signal.SIGTERM)
+                assert follower.wait(20) == 0
+                assert "untrusted" in follower.stdout.read()
+            finally:
+                follower.kill()
+
+
+def test_a_silent_device_loses_its_connection_until_it_reports(make_rig, tmp_path):
+    rig, agent = make_rig(monitoring=Monitoring(stale_after_seconds=3600)), Agent(tmp_path / "device")
+    with rig.serving():
+        agent.onboard(rig.invitation(), HEALTHY.telemetry())
+        login = asdict(agent.broker_login())
+        with logged_in(login) as device:
+            rig.wait(3700)
+            assert device.disconnected.wait(20)
+        with pytest.raises(LoginRefused), logged_in(login):
+            pass
+        assert agent.report(HEALTHY.telemetry()).decision == "trusted"
+        with logged_in(login) as device:
+            assert device.subscribe(login["topic_prefix"] + "#")
