@@ -39,9 +39,13 @@ class State {
 
 function acceptInvitation(state, text, curve) {
   const { host, port, server, ca, secret } = protocol.readInvitation(text);
-  if (!state.key) state.store({ v: 1, key: newKey(curve), linkSecret: random(32), seq: 0 });
+  if (!state.key) {
+    state.store({ v: 1, key: newKey(curve), linkSecret: random(32), seq: 0, formerServers: [] });
+  }
+  // An old invitation must not bring back a server key that was replaced, nor the CA of its day.
   const pem = new X509Certificate(protocol.unb64(ca)).toString();
-  state.store({ host, port, server, ca: pem, caDigest: undefined, invitationSecret: secret });
+  const trust = state.formerServers.includes(server) ? {} : { server, ca: pem };
+  state.store({ host, port, invitationSecret: secret, ...trust });
 }
 
 /** Node has a clock, and checks the certificates' dates along with the CA and the host name. */
@@ -56,7 +60,7 @@ async function connected({ host, port, ca }, login, work) {
 }
 
 /** Sign a new request. Members that are undefined stay out of the JSON. */
-async function nextRequest(state, telemetry) {
+async function nextRequest(state, telemetry, resynced) {
   const device = identity(state.key);
   const prove = (key, purpose) => protocol.provePossession(identity(key), purpose, device.did);
   const secret = state.invitationSecret;
@@ -71,8 +75,8 @@ async function nextRequest(state, telemetry) {
     invitation: secret && (await prove({ curve: "ed25519", secret }, "invitation")),
     checkpoint: state.checkpoint,
     credential_serial: state.credentialSerial,
-    ca_digest: state.caDigest,
-    resynced: state.resynced,
+    ca_digest: protocol.digest(state.ca),
+    resynced: resynced || undefined,
     successor: state.successor && (await prove(state.successor, "successor")),
   });
 }
@@ -113,15 +117,15 @@ function acceptVerdict(state, verdict, servers) {
   checkReceipt(verdict, servers, state.checkpoint);
   state.store({
     server: servers.at(-1),
+    formerServers: [...state.formerServers, ...servers.slice(0, -1)],
     heard: verdict.time,
     checkpoint: verdict.receipt.checkpoint,
     credentialSerial: verdict.credential_serial,
     credential: verdict.credential ?? state.credential,
-    ...(verdict.ca && { ca: verdict.ca, caDigest: protocol.digest(verdict.ca) }),
+    ca: verdict.ca ?? state.ca,
     key: state.successor ?? state.key,
     successor: undefined,
     invitationSecret: undefined,
-    resynced: undefined,
   });
 }
 
@@ -129,7 +133,7 @@ function acceptVerdict(state, verdict, servers) {
 function acceptRefusal(state, { code, cause, remedy, time, last_seq }) {
   state.store({ heard: time });
   if (code === "replayed") {
-    state.store({ seq: last_seq, resynced: true });
+    state.store({ seq: Math.max(state.seq, last_seq) });
   } else if (code === "retired" && state.successor) {
     state.store({ key: state.successor, successor: undefined });
   } else if (code !== "expired") {
@@ -140,7 +144,8 @@ function acceptRefusal(state, { code, cause, remedy, time, last_seq }) {
 async function report(state, telemetry) {
   const refusals = [];
   while (refusals.length < ATTEMPTS) {
-    const { reply, servers } = await deliver(state, await nextRequest(state, telemetry));
+    const request = await nextRequest(state, telemetry, refusals.includes("replayed"));
+    const { reply, servers } = await deliver(state, request);
     if (reply.type === "verdict") {
       acceptVerdict(state, reply, servers);
       return { ...reply, refusals };
