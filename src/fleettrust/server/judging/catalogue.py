@@ -93,7 +93,7 @@ def roll_back(
     apply: bool = False,
     if_version: int | None = None,
 ) -> Revision:
-    """A new version with an earlier one's base and samples. With no `version`, each call undoes one more step.
+    """A new version with an earlier one's base and samples. With no `version`, it undoes one more step.
 
     The policy and the matrix stay, because the configuration sets them.
     """

@@ -33,7 +33,9 @@ _ON_THE_SERVER = {
     "reputation": (NEWCOMER["reputation"], "let it run without incident"),
 }
 _LEVERS = _ON_THE_DEVICE | _ON_THE_SERVER
-_COARSE_STEPS = 4
+_COARSE_STEPS = 6
+_IS_UPDATE = np.array([name.endswith("freshness") for name in FEATURES])
+_ANY_STEP = _UPDATE = 0.06  # each as much effort as cutting a load by a quarter of its range
 
 
 class Effect(msgspec.Struct):
@@ -73,7 +75,7 @@ class Explanation(msgspec.Struct):
     low: float
     high: float
     reference_score: float
-    """What this device's model gives a healthy newcomer, which `effects` count from."""
+    """What this device's model gives a healthy newcomer, which `effects` count from. It may pass 100."""
     effects: list[Effect]
     """Greatest cost first."""
     missing_cost: float
@@ -119,7 +121,7 @@ def explain(deployment: Deployment, reference: str) -> Explanation:
         score=now.score,
         low=now.low,
         high=now.high,
-        reference_score=round(float(scores(model, REFERENCE[None])[0]), 1),
+        reference_score=round(float(scores(fleet_model.base, REFERENCE[None])[0]) + found.samples_effect, 1),
         effects=sorted(effects, key=lambda effect: effect.points),
         missing_cost=round(float(found.missing_cost[0]), 1),
         remedy=remedy,
@@ -128,40 +130,48 @@ def explain(deployment: Deployment, reference: str) -> Explanation:
 
 
 def smallest_change(model: TrustModel, row: Floats) -> Floats | None:
-    """A trusted row that differs in the fewest features, and then by the least.
+    """The trusted row that takes the least effort to reach.
 
     What can be done on the device comes first. An adapted model need not be monotone, so values short of
     the best are tried too.
     """
     for levers in (_ON_THE_DEVICE, _LEVERS):
         fine = [_better_values(row, at) if name in levers else [] for at, name in enumerate(FEATURES)]
-        coarse = [
-            [now, *values[:: -math.ceil(len(values) / _COARSE_STEPS) or 1]]
-            for now, values in zip(row, fine, strict=True)
-        ]
+        coarse = [[now, *_a_few(values)] for now, values in zip(row, fine, strict=True)]
         singles = [_with(row, at, values) for at, values in enumerate(fine)]
         candidates = np.vstack([*singles, list(itertools.product(*coarse))])
         if not len(trusted := candidates[_is_trusted(model, candidates)]):
             continue
-        changed = (trusted != row) & ~np.isnan(trusted)
-        distance = np.nansum(np.abs(trusted - row) / (HIGHEST - LOWEST), axis=1)
-        chosen = np.lexsort((distance, changed.sum(axis=1)))[0]
+        efforts = _efforts(row, trusted)
+        chosen = efforts.sum(axis=1).argmin()
         best: Floats = trusted[chosen]
-        for at in np.flatnonzero(changed[chosen]):
+        for at in np.argsort(-efforts[chosen])[: np.count_nonzero(efforts[chosen])].tolist():
             nearer = _with(best, at, [row[at], *fine[at]])
             best = nearer[_is_trusted(model, nearer).argmax()]
         return best
     return None
 
 
+def _efforts(row: Floats, candidates: Floats) -> Floats:
+    """Each step takes some. An update is one job whatever the age, and each cut in load is harder than the last."""
+    share = np.nan_to_num(np.abs(candidates - row) / (HIGHEST - LOWEST))
+    changed = (candidates != row) & ~np.isnan(candidates)
+    return np.where(changed, _ANY_STEP + np.where(_IS_UPDATE, _UPDATE, share**2), 0)
+
+
+def _a_few(values: list[float]) -> list[float]:
+    """Spread evenly, the best among them."""
+    return values[:: -max(1, math.ceil(len(values) / _COARSE_STEPS))]
+
+
 def _better_values(row: Floats, at: int) -> list[float]:
     """From the nearest to the best."""
     name, now = FEATURES[at], row[at]
     best = _LEVERS[name][0]
-    if name.endswith("freshness"):  # an update leaves nothing half fresh
+    if _IS_UPDATE[at]:  # an update leaves nothing half fresh
         return [] if now == best else [best]
     if name == "reputation":
-        return np.arange(now + 1, best + 1).tolist()
+        return [float(level) for level in range(int(now) + 1, int(best) + 1)]
     steps = np.arange(5.0, 0, -1) if IS_LEVEL[at] else np.arange(100, -1, -1) / 100
     return [value for value in steps.tolist() if value >= best and not value >= now]  # `now` may be NaN
 

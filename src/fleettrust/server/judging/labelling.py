@@ -105,16 +105,15 @@ def label_device(
             f"The {own} is revoked", "Its readings can still teach its profile: --for-profile."
         )
     scope = Scope.of_profile(device.profile) if for_profile else own
-    called = device.name or device.id
     samples = [
-        Sample(tuple(features), float(trust), f"{called}, report {number}", device.id, number)
+        Sample(tuple(features), float(trust), f"{own.name}, report {number}", device.id, number)
         for number, *features in reversed(stored)
     ]
     first, final = stored[-1].report, stored[0].report
     which = f"report {final}" if first == final else f"reports {first} to {final}"
 
     def draw_up(current: FleetModel) -> Draft:
-        return _teach(current, [(scope, samples)], f"from {which} of {called}, labelled {trust:g}")
+        return _teach(current, [(scope, samples)], f"from {which} of {own.name}, labelled {trust:g}")
 
     return revise(deployment, draw_up, by=by, apply=apply, if_version=if_version)
 
@@ -208,16 +207,16 @@ def _rows_for(scope: Scope, file: LabelledSamples) -> list[int]:
     """The rows that the file does not give to someone else."""
     if scope.device:
         device = scope.device
-        column, theirs, ours = "device", file.devices, {device.id, fold(device.did), fold(device.name)}
+        theirs, ours = file.devices, {device.id, fold(device.did), fold(device.name)}
     else:
-        column, theirs, ours = "profile", file.profiles, {scope.key}
+        theirs, ours = file.profiles, {scope.key}
     rows = [at for at, name in enumerate(theirs) if not name or fold(name) in ours]
-    if not rows:
+    if not rows and not scope.device:
         raise InvalidInput(
             f"No row of {file.where} is for {scope}: row {file.rows[0]} names {quoted(theirs[0])}",
-            f"Check the spelling or, to use every row all the same, pass --column {column}=",
+            "Check the spelling or, to use every row all the same, pass --column profile=",
         )
-    return rows
+    return rows or list(range(len(theirs)))  # a device may learn from others like it
 
 
 def _file_notes(file: LabelledSamples, used: int) -> Iterator[str]:

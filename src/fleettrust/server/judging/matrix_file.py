@@ -17,7 +17,7 @@ _CHANCE = Quantity(0, 1, "Give a fraction from 0 to 1, or mark per cent with %",
 _TOLERANCE = 1e-3
 
 
-def moves(chain: Chain) -> Iterator[tuple[int, int, int, int, float]]:
+def moves(chain: Chain) -> Iterator[tuple[float, ...]]:
     """A row of COLUMNS for each move with any chance."""
     levels = list(zip(STATE_RISK.tolist(), STATE_REPUTATION.tolist(), strict=True))
     for origin, end in np.argwhere(chain.matrix > 0):

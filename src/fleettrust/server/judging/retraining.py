@@ -41,6 +41,10 @@ class Trained:
     labels: Floats
     predicted: Floats
 
+    @property
+    def notes(self) -> list[str]:
+        return [] if len(self.rows) else ["There are too few rows to hold any out, so the error is unknown."]
+
     def held_out(self, before: TrustModel) -> HeldOut | None:
         if not len(self.rows):
             return None
@@ -64,17 +68,17 @@ def train_base(
         with open_readings(again(), renames, labelled=True) as table:
             renames.require_used()
             states_only = {*FEATURES} - {*absent_features(table)} <= {"risk", "reputation"}
-            unlabelled = None if "trust" in table.headers else feature_array(table, table.whole())
+            labelled = "trust" in table.headers
+            features = feature_array(table, table.whole())
         model = load_prior(again(), policy, family, renames)
-        history = read_samples(again(), renames) if unlabelled is None else None
+        history = read_samples(again(), renames) if labelled else None
 
-    count = len(history.labels) if history else len(unlabelled)  # type: ignore[arg-type]
+    count = len(history.labels if history else features)
     kind = "states" if states_only else "labelled rows"
-    summary = f"{family} base trained on {count:,} {kind} from {PurePath(name).name[:200]}"
+    summary = f"train the base ({family}) on {count:,} {kind} from {PurePath(name).name[:200]}"
     if history is None:
-        assert unlabelled is not None
         rng = np.random.default_rng(1)
-        rows = prior.devices(rng.choice(state_index(*unlabelled[:, _STATES].T), _SYNTHETIC_ROWS), rng)
+        rows = prior.devices(rng.choice(state_index(*features[:, _STATES].T), _SYNTHETIC_ROWS), rng)
         labels, against = policy.points(rows).clip(*TRUST_RANGE), "the policy's rule on synthetic devices"
         return Trained(model, family, summary, against, rows, labels, scores(model, rows))
 
@@ -98,7 +102,11 @@ def use_base(
         if trained.model.policy != current.recipe.policy:
             raise InvalidInput("The policy has changed since the base was trained", "Train it again.")
         model = on_base(replace(current.recipe, family=trained.family, source="file"), trained.model)
-        held_out, notes = trained.held_out(current.base), []
+        held_out, notes = trained.held_out(current.base), trained.notes
+        if held_out and current.recipe.source == "file":
+            notes.append(
+                "If the base in force was trained on these rows, its error looks smaller than it is."
+            )
         if current.recipe.profiles or current.recipe.devices:
             notes.append("Profiles and devices keep their samples, which adapt the new base.")
         return Draft(model, trained.summary, notes=notes, held_out=held_out)

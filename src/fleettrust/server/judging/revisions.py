@@ -40,6 +40,8 @@ class Fit(msgspec.Struct):
 
     profile: str | None
     device: str | None
+    name: str
+    """The profile, or what the device is called."""
     samples: int
     added: int
     relabelled: int

@@ -34,10 +34,12 @@ class Scope:
     def of_device(cls, device: Device) -> Self:
         return cls(device.id, device)
 
+    @property
+    def name(self) -> str:
+        return (self.device and self.device.name) or self.key
+
     def __str__(self) -> str:
-        if self.device:
-            return f"device {quoted(self.device.name or self.device.id)}"
-        return f"profile {quoted(self.key)}"
+        return f"{'device' if self.device else 'profile'} {quoted(self.name)}"
 
     def stored(self, recipe: Recipe) -> Samples | None:
         return (recipe.devices if self.device else recipe.profiles).get(self.key)
@@ -83,6 +85,7 @@ class Scope:
         return Fit(
             profile=None if self.device else self.key,
             device=self.key if self.device else None,
+            name=self.name,
             samples=len(new),
             added=len(new) - known,
             relabelled=known - same,

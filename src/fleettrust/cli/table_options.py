@@ -1,0 +1,59 @@
+"""How commands take a table: its path or standard input, and other names for its columns."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from fleettrust.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from fleettrust.tables.source import Source
+
+TABLE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+STANDARD = Path("-")
+
+
+def _parse_columns(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for value in values:
+        name, equals, header = (part.strip() for part in value.partition("="))
+        name = name.lower()
+        if not equals:
+            raise click.BadParameter(f"{value!r} is not NAME=HEADER, as in cpu='Processor load'")
+        if name in headers or (header and header in headers.values()):
+            raise click.BadParameter(f"{value!r} repeats a name or a header")
+        headers[name] = header
+    return headers
+
+
+column_option = click.option(
+    "--column",
+    "columns",
+    metavar="NAME=HEADER",
+    multiple=True,
+    callback=_parse_columns,
+    help="Read NAME from the column HEADER. May be repeated. With no HEADER, read no such column.",
+)
+
+
+def table_source(path: Path) -> "Source":
+    from fleettrust.tables.source import Upload
+
+    return Upload("standard input", sys.stdin.buffer) if path == STANDARD else path
+
+
+def check_paths(inputs: list[Path], output: Path | None) -> None:
+    if inputs.count(STANDARD) > 1:
+        raise InvalidInput("Standard input can be read only once", "Give the other tables as files")
+    if output is None or not output.is_file():
+        return
+    for path in inputs:
+        with suppress(OSError):  # standard input need not be a file
+            status = os.fstat(sys.stdin.fileno()) if path == STANDARD else path.stat()
+            if os.path.samestat(status, output.stat()):
+                raise InvalidInput(f"{output} is also an input, and would be lost", "Give -o another name")
