@@ -81,10 +81,11 @@ def _fit_lines(fit: "Fit") -> list[str]:
         lines.append(f"  Without it, the model is {fit.error_before:.1f} points from this label.")
     else:
         lines.append(
-            f"  Leave-one-out error: {fit.error_before:.1f} points before adapting, {fit.error_after:.1f} after."
+            f"  Leave-one-out error: {fit.error_before:.1f} points before adapting, "
+            f"{fit.error_after:.1f} after."
         )
     lines += [
-        f"  Set aside as mislabelled: {s.origin} (labelled {s.trust:g}, where the model expects {s.score:.0f})"
+        f"  Set aside as mislabelled: {s.origin} (labelled {s.trust:g}, the model expects {s.score:.0f})"
         for s in fit.set_aside[:_SET_ASIDE_SHOWN]
     ]
     if (more := len(fit.set_aside) - _SET_ASIDE_SHOWN) > 0:

@@ -75,7 +75,7 @@ def adapt_to_industrial(server: Server, seed: int = 0) -> Adaptation:
 
 
 def industrial_devices(count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Synthetic controllers and their labels. Running flat out on old firmware is normal; a lossy link is not."""
+    """Synthetic labelled controllers. Running flat out on old firmware is normal; a lossy link is not."""
     columns = {
         "cpu": rng.uniform(0.7, 0.95, count),
         "ram": rng.uniform(0.7, 0.95, count),

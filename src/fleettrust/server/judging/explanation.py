@@ -153,7 +153,7 @@ def smallest_change(model: TrustModel, row: Floats) -> Floats | None:
 
 
 def _efforts(row: Floats, candidates: Floats) -> Floats:
-    """Each step takes some. An update is one job whatever the age, and each cut in load is harder than the last."""
+    """An update is one job whatever the age, while each further cut in load is harder than the last."""
     share = np.nan_to_num(np.abs(candidates - row) / (HIGHEST - LOWEST))
     changed = (candidates != row) & ~np.isnan(candidates)
     return np.where(changed, _ANY_STEP + np.where(_IS_UPDATE, _UPDATE, share**2), 0)
