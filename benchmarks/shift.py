@@ -17,7 +17,7 @@ SAMPLE_COUNTS = (5, 10, 20)
 
 @click.command(help=__doc__)
 @click.option("--wine", type=click.Path(path_type=Path), help="Folder with winequality-{red,white}.csv.")
-@click.option("--trials", type=click.IntRange(1), default=20, show_default=True, help="For each case.")
+@click.option("--trials", type=click.IntRange(1), default=12, show_default=True, help="For each case.")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @click.option("--plot", "image", type=click.Path(path_type=Path), help="Where to write the plot.")
 def main(wine: Path | None, trials: int, seed: int, image: Path | None) -> None:

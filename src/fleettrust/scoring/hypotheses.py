@@ -14,7 +14,7 @@ from fleettrust.scoring.features import Floats
 
 
 class _Broad(NamedTuple):
-    chance: float
+    chance: float  # only the ratios between these matter
     sharp: float  # the chance of a sharp change on top
     offset: float = 0
     slope: float = 0  # along the base's own prediction
@@ -24,7 +24,7 @@ class _Broad(NamedTuple):
 
 
 _BROAD = (
-    _Broad(0.33, sharp=0.55),
+    _Broad(0.75, sharp=0.2),
     _Broad(0.16, sharp=0.22, offset=0.6),
     _Broad(0.18, sharp=0.12, offset=0.4, slope=0.35),
     _Broad(0.05, sharp=0.3, offset=0.4, slope=0.05, lines=0.2),
@@ -41,8 +41,8 @@ _SWEEPING = (
 )
 _ONE_CURVE = _Broad(0.08, sharp=0, offset=0.4, curves=0.9)  # in a single input; the chance is shared out
 SHARP_SIZES = np.array([0.35, 0.9, 2.5])
-_SHARP_SIZE_CHANCES = np.array([0.35, 0.58, 0.07])
-_USUAL_NOISE = 0.1
+_SHARP_SIZE_CHANCES = np.array([0.2, 0.73, 0.07])
+_USUAL_NOISE = 0.11
 _NOISE_DOUBT = 0.55  # the scale of its logarithm
 
 
