@@ -1,5 +1,8 @@
 """The TLS connection to a gateway peer, and what its failures mean."""
 
+# fabric_protos says that it is typed, but builds its classes at run time.
+# mypy: disable-error-code="attr-defined,no-untyped-call"
+
 import re
 from pathlib import Path
 from typing import Any

@@ -1,5 +1,8 @@
 """Fabric's Gateway service: Evaluate to read; Endorse, Submit and CommitStatus to write."""
 
+# fabric_protos says that it is typed, but builds its classes at run time.
+# mypy: disable-error-code="attr-defined,no-untyped-call"
+
 import hashlib
 import secrets
 from pathlib import Path
