@@ -85,6 +85,9 @@ class Anchoring:
                     )
         size = theirs.size if theirs else 0
         if size < anchored:
+            logger.warning(
+                "Fabric holds %d of the %d entries recorded on it, so they are sent again", size, anchored
+            )
             self._start_again()
             anchored = 0
         if size > anchored:
