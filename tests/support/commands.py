@@ -27,13 +27,14 @@ def run_json(*arguments):
 
 @contextmanager
 def server_process(home, *arguments):
-    """`fleettrust serve` as a process of its own, once it is ready. Its MQTT port is in `.port`."""
-    command = [*PROGRAM, "serve", "--home", home, *arguments]
+    """`fleettrust serve` as a process of its own, once it is ready. `.port` is MQTT's, `.url` HTTP's."""
+    command = [*PROGRAM, "serve", "--home", home, "--http-port", 0, *arguments]
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
         try:
             ready = process.stdout.readline()
             assert ready.startswith("Ready"), ready
             process.port = int(re.search(r":(\d+)", ready)[1])
+            process.url = ready.split()[-1]
             yield process
         finally:
             process.kill()

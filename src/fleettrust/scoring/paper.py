@@ -30,4 +30,4 @@ def printed_rule(rows: Floats) -> Floats:
     cpu, ram, security, packet_loss, risk, _, os_freshness, package_freshness = rows.T
     d = -20 * ram - 10 * cpu - 10 * packet_loss + 4 * security + 2 * os_freshness + package_freshness
     calm, risky, between = (80 + d).clip(max=100), (100 + d).clip(0, 100), (70 + d).clip(20, 100)
-    return np.where(risk >= 4, risky, np.where(risk <= 2, calm, between))
+    return np.asarray(np.select([risk >= 4, risk <= 2], [risky, calm], between))

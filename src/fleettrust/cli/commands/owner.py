@@ -158,7 +158,7 @@ def address(home: Path, as_json: bool) -> None:
 @click.option("--document", metavar="DID", help="Print the document to publish for this did:web instead.")
 @json_option
 def make_key(file: Path, document: str | None, as_json: bool) -> None:
-    """Print the DID of an owner's or a manufacturer's own key. If FILE is new, make the key. Needs no home."""
+    """Print the DID of an owner's or a maker's own key. If FILE is new, make the key. Needs no home."""
     from fleettrust.identity.did_web import document_url, web_document
     from fleettrust.identity.signer import SeedSigner
     from fleettrust.keys.seed_file import write_seed

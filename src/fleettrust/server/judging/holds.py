@@ -17,14 +17,17 @@ def must_wait(change: Change, demoted: Sequence[Device]) -> set[str]:
     if not new:
         return waiting
     limits = change.config.enforcement
-    stored = read_setting(change.connection, "demotions", list[tuple[int, int]], [])
-    recent = [(time, count) for time, count in stored if time > change.now - limits.hold_window_seconds]
-    total = len(new) + sum(count for _, count in recent)
+    stored = read_setting(change.connection, "demotions", dict[str, int], {})
+    recent = {
+        device: time for device, time in stored.items() if time > change.now - limits.hold_window_seconds
+    }
+    # By device, or one that comes and goes could spend the allowance and so shield itself and others.
+    total = len(new | recent.keys())
     if total > limits.hold_minimum:
         fleet = change.connection.execute(
             select(func.count()).where(devices.c.decision != "revoked")
         ).scalar_one()
         if total > limits.hold_share * fleet:
             return waiting | new
-    write_setting(change.connection, "demotions", [*recent, (change.now, len(new))])
+    write_setting(change.connection, "demotions", recent | dict.fromkeys(new, change.now))
     return waiting

@@ -2,8 +2,9 @@
 
 import ipaddress
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
 
 import msgspec
 from sqlalchemy import Connection, select
@@ -12,7 +13,7 @@ from fleettrust.errors import InvalidInput, NotFound
 from fleettrust.server.deployment import Change, Deployment
 from fleettrust.server.store.database import in_chunks, upsert
 from fleettrust.server.store.devices import find_device
-from fleettrust.server.store.schema import addresses, devices
+from fleettrust.server.store.schema import addresses, devices, retired_keys
 from fleettrust.tables.columns import Wanted
 from fleettrust.tables.evidence_records import normal_address
 from fleettrust.tables.source import Source
@@ -37,7 +38,6 @@ class Address(msgspec.Struct):
 
 class _Tenure(NamedTuple):
     device: str
-    by_operator: bool
     since: float
     until: float
 
@@ -46,7 +46,7 @@ class AddressBook:
     """The holders of some addresses, over time."""
 
     def __init__(self, connection: Connection, wanted: Iterable[str]) -> None:
-        self._tenures: dict[str, list[_Tenure]] = defaultdict(list)
+        self._tenures: dict[tuple[str, str], list[_Tenure]] = defaultdict(list)
         for chunk in in_chunks(list(wanted)):
             holders = select(addresses.c.device).where(addresses.c.address.in_(chunk))
             query = select(addresses, devices.c.last_seen.label("reported"))
@@ -56,9 +56,8 @@ class AddressBook:
                 if row.source == "broker":
                     logins[row.device].append(row)
                 elif row.address in asked:
-                    self._tenures[row.address].append(
-                        _Tenure(row.device, True, row.first_seen, row.last_seen)
-                    )
+                    tenure = _Tenure(row.device, row.first_seen, row.last_seen)
+                    self._tenures["operator", row.address].append(tenure)
             for rows in logins.values():
                 for row in rows:
                     if row.address not in asked or ipaddress.ip_address(row.address).is_loopback:
@@ -66,12 +65,28 @@ class AddressBook:
                     # A connection outlasts its login: until the device turns up elsewhere, or falls silent.
                     moves = [max(o.first_seen, row.last_seen) for o in rows if o.last_seen > row.last_seen]
                     until = min([max(row.reported, row.last_seen) + _LEASE_SECONDS, *moves])
-                    self._tenures[row.address].append(_Tenure(row.device, False, row.first_seen, until))
+                    self._tenures["broker", row.address].append(_Tenure(row.device, row.first_seen, until))
 
     def holders(self, address: str, time: float) -> list[str]:
-        """The operator's word comes before the broker's. Several holders means that it was shared."""
-        then = [tenure for tenure in self._tenures.get(address, ()) if tenure.since <= time < tenure.until]
-        return [t.device for t in then if t.by_operator] or [t.device for t in then]
+        """The operator's word comes before the broker's. It stops at two, which means that it was shared."""
+        for source in ("operator", "broker"):
+            then = (t.device for t in self._tenures.get((source, address), ()) if t.since <= time < t.until)
+            if found := list(islice(then, 2)):
+                return found
+        return []
+
+
+def devices_named(connection: Connection, names: Iterable[str]) -> dict[str, list[str]]:
+    """The ids that each whole id, DID or else name stands for, in a few queries however many there are."""
+    found: dict[str, list[str]] = {}
+    spellings = [(devices.c[name], devices.c.id) for name in ("name", "did", "id")]
+    for chunk in in_chunks(list(names)):
+        for column, device_id in (*spellings, (retired_keys.c.did, retired_keys.c.device)):
+            matches = defaultdict(list)
+            for name, device in connection.execute(select(column, device_id).where(column.in_(chunk))):
+                matches[name].append(device)
+            found |= matches
+    return found
 
 
 def read_addresses(source: Source) -> list[tuple[str, str]]:
@@ -94,19 +109,21 @@ def assign_addresses(
     unless `since` says otherwise. Devices that are given the same address together share it.
     """
     with deployment.change(by) as change:
+        named = devices_named(change.connection, {reference for reference, _ in pairs})
         wanted: dict[str, set[str]] = defaultdict(set)
         for reference, address in pairs:
-            wanted[normal_address(address)].add(change.devices.find(reference).id)
-        return sum(_hand_over(change, address, holders, since) for address, holders in wanted.items())
+            ids = named.get(reference, [])
+            wanted[normal_address(address)].add(
+                ids[0] if len(ids) == 1 else change.devices.find(reference).id
+            )
+        return sum(row["last_seen"] == _NO_END for row in _hand_over(change, wanted, since))
 
 
 def release_address(deployment: Deployment, address: str, *, by: str) -> None:
     """From now on, the operator gives this address to no device."""
-    address = normal_address(address)
     with deployment.change(by) as change:
-        if _NO_END not in (until for _, until in _assigned(change, address).values()):
-            raise NotFound(f"{address} is not assigned", "`fleettrust evidence addresses` lists them.")
-        _hand_over(change, address, set(), None)
+        if not _hand_over(change, {normal_address(address): set()}, None):
+            raise NotFound(f"{address} is not assigned", "`fleettrust evidence address` lists them.")
 
 
 def list_addresses(deployment: Deployment, reference: str | None = None) -> list[Address]:
@@ -121,24 +138,29 @@ def list_addresses(deployment: Deployment, reference: str | None = None) -> list
         ]
 
 
-def _assigned(change: Change, address: str) -> dict[str, tuple[int, int]]:
-    query = select(addresses).where(addresses.c.address == address, addresses.c.source == "operator")
-    return {row.device: (row.first_seen, row.last_seen) for row in change.connection.execute(query)}
+def _hand_over(change: Change, wanted: Mapping[str, set[str]], since: float | None) -> list[dict[str, Any]]:
+    """Give each address to exactly these devices. Returns the rows that changed."""
+    assigned: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
+    for chunk in in_chunks(list(wanted)):
+        query = select(addresses).where(addresses.c.address.in_(chunk), addresses.c.source == "operator")
+        for stored in change.connection.execute(query):
+            assigned[stored.address][stored.device] = stored.first_seen, stored.last_seen
 
-
-def _hand_over(change: Change, address: str, holders: set[str], since: float | None) -> int:
-    before = _assigned(change, address)
-    present = {device for device, (_, until) in before.items() if until == _NO_END}
-    start = int(since) if since is not None else change.now if before else 0
-    spans = {device: (before[device][0], start) for device in present - holders}
-    spans |= dict.fromkeys(holders - present if since is None else holders, (start, _NO_END))
-    spans = {device: span for device, span in spans.items() if span != before.get(device)}
-    rows = [
-        {"address": address, "device": device, "source": "operator", "first_seen": first, "last_seen": last}
-        for device, (first, last) in spans.items()
-    ]
+    rows: list[dict[str, Any]] = []
+    for address, holders in wanted.items():
+        before = assigned[address]
+        present = {device for device, (_, until) in before.items() if until == _NO_END}
+        start = int(since) if since is not None else change.now if before else 0
+        spans = {device: (before[device][0], start) for device in present - holders}
+        spans |= dict.fromkeys(holders - present if since is None else holders, (start, _NO_END))
+        rows += [
+            dict(zip(addresses.c.keys(), (address, device, "operator", *span), strict=True))
+            for device, span in spans.items()
+            if span != before.get(device)
+        ]
     upsert(change.connection, addresses, rows)
-    for device in change.devices.having("id", spans):
-        has = "has" if device.id in holders else "no longer has"
-        change.record("address", f"it {has} the address {address}", device)
-    return len(holders & spans.keys())
+    affected = {device.id: device for device in change.devices.having("id", {row["device"] for row in rows})}
+    for row in rows:
+        has = "has" if row["last_seen"] == _NO_END else "no longer has"
+        change.record("address", f"it {has} the address {row['address']}", affected[row["device"]])
+    return rows

@@ -115,4 +115,6 @@ def _against(change: Change, reference: str, ruling: Ruling) -> list[Item]:
     device_id = change.devices.find(reference).id
     kinds = set(_APPLIES_TO[ruling]) - {"targeted", "praise"}
     items = read_items(change.connection, [device_id])[device_id]
+    if ruling == "mended":  # it would make an offence of what may be forged
+        items = [item for item in items if (item.kind, item.state) != ("suspicion", "open")]
     return [item for item in items if item.kind in kinds and item.state in ("open", "confirmed")]

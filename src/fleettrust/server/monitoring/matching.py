@@ -1,20 +1,17 @@
 """From the records in a file to each device's items. A flood of alerts folds into a few."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 
 import msgspec
-from sqlalchemy import Connection
 
-from fleettrust.errors import InvalidInput
 from fleettrust.server.deployment import Deployment
 from fleettrust.server.judging.standing import DAY
-from fleettrust.server.monitoring.addresses import AddressBook
+from fleettrust.server.monitoring.addresses import AddressBook, devices_named
 from fleettrust.server.monitoring.rules import HORIZON_SECONDS
-from fleettrust.server.store.devices import find_device
 from fleettrust.server.store.evidence import Item, Kind, item_id
-from fleettrust.tables.evidence_records import Alert, Vulnerability
+from fleettrust.tables.evidence_records import Alert, Vulnerability, short_title
 
 RULES_KEPT_PER_DAY = 10
 VULNERABILITIES_KEPT = 1000
@@ -50,7 +47,6 @@ class Matcher:
         self._deployment = deployment
         self._forgeable = from_sensor and not deployment.config.monitoring.network_prevents_spoofing
         self._strangers: Counter[str] = Counter()
-        self._named: dict[str, list[str]] = {}
 
     @property
     def strangers(self) -> dict[str, int]:
@@ -64,68 +60,49 @@ class Matcher:
         while chunk := list(islice(remaining, _RECORDS_AT_ONCE)):
             touched = set()
             with self._deployment.database.read() as connection:
-                book = AddressBook(
-                    connection, {address for r in chunk for address in _addresses(r) if address}
+                parties = [party for record in chunk for party in _parties(record)]
+                book = AddressBook(connection, {address for _, address in parties if address})
+                named = devices_named(connection, {name for name, _ in parties if name})
+            for record in chunk:
+                source, target = (
+                    named.get(name, []) if name else book.holders(address or "", record.time)
+                    for name, address in _parties(record)
                 )
-                for record in chunk:
-                    for item in self._items(connection, book, record, now):
-                        known = found[item.device].setdefault(item.id, item)
-                        if item.time > known.time:
-                            found[item.device][item.id] = item
-                        touched.add(item.device)
+                if item := self._item(record, source, target, now):
+                    if item.time > found[item.device].setdefault(item.id, item).time:
+                        found[item.device][item.id] = item
+                    touched.add(item.device)
             for device in touched:
                 for item in surplus(list(found[device].values())):
                     del found[device][item.id]
-            self._named.clear()
             self._strangers = Counter(dict(self._strangers.most_common(_STRANGERS_COUNTED)))
         return {device: list(items.values()) for device, items in found.items()}
 
-    def _items(
-        self, connection: Connection, book: AddressBook, record: Alert | Vulnerability, now: float
-    ) -> Iterator[Item]:
-        def holders(name: str | None, address: str | None) -> list[str]:
-            if name:
-                return self._called(connection, name)
-            return book.holders(address, record.time) if address else []
-
-        if isinstance(record, Vulnerability):
-            source, said = holders(record.device, record.address), record.device or record.address
-            target = []
-        else:
-            source = holders(record.source_device, record.source)
-            target = holders(record.target_device, record.target)
-            said = record.source_device or record.source or record.target_device or record.target
-
+    def _item(
+        self, record: Alert | Vulnerability, source: list[str], target: list[str], now: float
+    ) -> Item | None:
         if len(source) != 1 and (source or len(target) != 1):
             self.counts.shared += bool(source)
             self.counts.unmatched += not source
-            self._strangers[said or "no address"] += 1
+            self._strangers[next(filter(None, chain(*_parties(record))), "no address")] += 1
         elif record.time > now + DAY:
             self.counts.future += 1
         elif isinstance(record, Vulnerability):
             self.counts.matched += 1
             title = record.title if record.id in (None, record.title) else f"{record.id}: {record.title}"
             identity = item_id(source[0], "listed", record.id or record.title)
-            yield Item(identity, source[0], "vulnerability", record.severity, record.time, title)
+            return Item(
+                identity, source[0], "vulnerability", record.severity, record.time, short_title(title)
+            )
         elif record.time < now - HORIZON_SECONDS:
             self.counts.outdated += 1
         elif source:
             self.counts.matched += 1
-            yield _alert(source[0], "suspicion" if self._forgeable else "alert", record)
+            return _alert(source[0], "suspicion" if self._forgeable else "alert", record)
         else:
             self.counts.targeted += 1
-            yield _alert(target[0], "targeted", record)
-
-    def _called(self, connection: Connection, name: str) -> list[str]:
-        if name not in self._named:
-            try:
-                device = find_device(connection, name)
-                # A word such as "cafe" in a file must not pass for the start of some device's id.
-                guessed = name not in (device.id, device.name) and not name.startswith("did:")
-                self._named[name] = [] if guessed else [device.id]
-            except InvalidInput:
-                self._named[name] = []
-        return self._named[name]
+            return _alert(target[0], "targeted", record)
+        return None
 
 
 def surplus(items: Sequence[Item]) -> list[Item]:
@@ -143,8 +120,11 @@ def surplus(items: Sequence[Item]) -> list[Item]:
     return extra
 
 
-def _addresses(record: Alert | Vulnerability) -> tuple[str | None, ...]:
-    return (record.source, record.target) if isinstance(record, Alert) else (record.address,)
+def _parties(record: Alert | Vulnerability) -> list[tuple[str | None, str | None]]:
+    """The name and address of who did it, and of whom it was done to."""
+    if isinstance(record, Alert):
+        return [(record.source_device, record.source), (record.target_device, record.target)]
+    return [(record.device, record.address), (None, None)]
 
 
 def _alert(device: str, kind: Kind, alert: Alert) -> Item:

@@ -27,7 +27,10 @@ def review(change: Change, reviewed: Sequence[Device]) -> list[Device]:
     for device in reviewed:
         if device.revoked_at is not None:
             continue
-        risk, reputation, device.review_at = levels(device, items[device.id], change.now)
+        standing = [
+            item for item in items[device.id] if not item.author or item.origin in change.trusted.owners
+        ]
+        risk, reputation, device.review_at = levels(device, standing, change.now)
         for name, level in (("risk", risk), ("reputation", reputation)):
             if (before := getattr(device, name)) != level.value:
                 setattr(device, name, level.value)

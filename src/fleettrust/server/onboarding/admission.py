@@ -17,6 +17,7 @@ from fleettrust.server.store.schema import retired_keys
 
 _SHORTEST_FRESHNESS_SECONDS = 600
 _RATE_WINDOW_SECONDS = 60
+_IF_RETIRED = "Sign with the present key. If this device has none, a copy took its place: tell the operator."
 
 
 class Admitted(NamedTuple):
@@ -87,7 +88,7 @@ class Admission:
     def _check_current(self, signed: SignedRequest, device: Device) -> None:
         request, now, limits = signed.request, self._change.now, self._change.config.monitoring
         if signed.did != device.did:
-            raise Refused("retired", "This key has been replaced", "Sign with the device's present key.")
+            raise Refused("retired", "This key has been replaced", _IF_RETIRED)
         if request.seq <= device.seq:
             cause = f"Request {request.seq} is not newer than request {device.seq}, which was answered"
             raise Refused("replayed", cause, "Count on from last_seq.", last_seq=device.seq)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from fleettrust.errors import InvalidInput, NotFound
 from fleettrust.identity.encoding import b64, digest
@@ -149,7 +149,7 @@ def cancel(
 ) -> int:
     """Cancel by id or by an invitation's own text or, with None, all that wait. Returns how many."""
     with deployment.change(by) as change:
-        scope = [_FOR_ONE_DEVICE]
+        scope: list[ColumnElement[bool]] = [_FOR_ONE_DEVICE]
         if owner:
             scope.append(pairings.c.owner == find_owner(change.trusted, owner).did)
         subjects = [] if references is None else list(dict.fromkeys(map(_subject, references)))

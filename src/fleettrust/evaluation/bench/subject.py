@@ -1,0 +1,168 @@
+"""The server under test, in a process of its own, and the meters on it."""
+
+import asyncio
+import multiprocessing
+from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack, ExitStack, contextmanager
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from time import process_time
+
+import msgspec
+import numpy as np
+import psutil
+
+from fleettrust.errors import Unreachable
+from fleettrust.evaluation.bench.load import Guest, Round, Sent
+from fleettrust.evaluation.fleet import SimulatedDevice
+from fleettrust.server.broker.mosquitto.installation import running_mosquitto
+from fleettrust.server.config import Config, Mqtt
+from fleettrust.server.deployment import Deployment
+from fleettrust.server.runtime import running, running_in_thread
+from fleettrust.server.setup import initialise
+
+# The embedded broker takes 50 requests a second from one guest, so its load needs many.
+_CONNECTIONS = {"mosquitto": 4, "embedded": 250}
+_IN_FLIGHT = 1000
+
+
+class Percentiles(msgspec.Struct):
+    p50: float
+    p95: float
+    p99: float
+
+    @classmethod
+    def in_milliseconds(cls, seconds: Sequence[float]) -> "Percentiles":
+        return cls(*(1000 * np.percentile(seconds, (50, 95, 99))).round(2).tolist())
+
+
+class Meters(msgspec.Struct):
+    cpu_seconds: float
+    peak_memory_mb: float
+    stage_seconds: dict[str, list[float]]
+
+
+class Measured(msgspec.Struct):
+    requests: int
+    per_s: float
+    server_cpu_us: float
+    """For each request, in all the server's threads. With the embedded broker it includes the broker."""
+    broker_cpu_us: float | None
+    end_to_end_ms: Percentiles
+    stage_ms: dict[str, Percentiles]
+    """How long a batch spent in each stage."""
+    told_to_retry: int
+    peak_memory_mb: float
+
+
+@dataclass(frozen=True)
+class Subject:
+    deployment: Deployment
+    broker: str
+    _pipe: Connection
+    _mosquitto: psutil.Process | None
+
+    def measure(
+        self, devices: Sequence[SimulatedDevice], *, new_connections: int = 0, in_flight: int = _IN_FLIGHT
+    ) -> Measured:
+        """One request from each device. With `new_connections`, that many at a time, each on its own."""
+        requests = Round(devices)
+
+        async def send() -> tuple[Meters, float, Sent]:
+            if new_connections:
+                return self._meters(), self._broker_cpu(), await requests.on_new_connections(new_connections)
+            async with AsyncExitStack() as stack:
+                server, count = devices[0].session.server, min(_CONNECTIONS[self.broker], len(devices))
+                guests = [await stack.enter_async_context(Guest.connected(server)) for _ in range(count)]
+                return (
+                    self._meters(),
+                    self._broker_cpu(),
+                    await requests.on_open_connections(guests, in_flight),
+                )
+
+        before, broker_before, sent = asyncio.run(send())
+        after, broker_cpu = self._meters(), self._broker_cpu() - broker_before
+        requests.check()
+        count = len(devices)
+        return Measured(
+            count,
+            round(count / sent.seconds, 1),
+            round(1e6 * (after.cpu_seconds - before.cpu_seconds) / count, 1),
+            round(1e6 * broker_cpu / count, 1) if self._mosquitto else None,
+            Percentiles.in_milliseconds(sent.waits),
+            {stage: Percentiles.in_milliseconds(taken) for stage, taken in after.stage_seconds.items()},
+            sent.told_to_retry,
+            round(after.peak_memory_mb, 1),
+        )
+
+    def _meters(self) -> Meters:
+        self._pipe.send(True)
+        return _received(self._pipe)
+
+    def _broker_cpu(self) -> float:
+        return sum(self._mosquitto.cpu_times()[:2]) if self._mosquitto else 0.0
+
+
+def prepare(home: Path, broker: str, config: Config | None = None) -> None:
+    config = config or Config(mqtt=Mqtt(port=0))
+    initialise(home, config, mosquitto=broker == "mosquitto")
+
+
+@contextmanager
+def subject(home: Path, *, changes_access: bool = True) -> Iterator[Subject]:
+    """Without `changes_access` the server is a worker that leaves its outbox rows to a leader."""
+    with ExitStack() as stack:
+        deployment, mosquitto = stack.enter_context(Deployment(home)), None
+        if deployment.config.mosquitto:
+            mosquitto = psutil.Process(stack.enter_context(running_mosquitto(deployment.home.mosquitto)).pid)
+            if not changes_access and not (made := home / "accounts-made").exists():
+                with running_in_thread(deployment):  # a leader makes the guest's and the server's accounts
+                    made.touch()
+        ours, theirs = multiprocessing.Pipe()
+        child = multiprocessing.get_context("spawn").Process(
+            target=_serve, args=(home, changes_access, theirs)
+        )
+        child.start()
+        theirs.close()
+        stack.callback(child.join)
+        stack.callback(ours.close)
+        _received(ours)
+        yield Subject(deployment, "mosquitto" if mosquitto else "embedded", ours, mosquitto)
+
+
+def _received(pipe: Connection) -> Meters:
+    try:
+        return msgspec.json.decode(pipe.recv_bytes(), type=Meters)
+    except EOFError:
+        raise Unreachable("The server under test has stopped") from None
+
+
+def _serve(home: Path, may_lead: bool, pipe: Connection) -> None:
+    """Answers each message on the pipe with its meters, and stops when the pipe closes."""
+
+    def asked() -> bool:
+        try:
+            return bool(pipe.recv())
+        except EOFError:
+            return False
+
+    async def serve() -> None:
+        with Deployment(home) as deployment:
+            async with running(deployment, may_lead=may_lead) as server:
+                while True:
+                    stages = {stage: list(taken) for stage, taken in server.activity.stage_seconds.items()}
+                    server.activity.stage_seconds.clear()
+                    pipe.send_bytes(msgspec.json.encode(Meters(process_time(), peak_memory_mb(), stages)))
+                    if not await asyncio.to_thread(asked):
+                        return
+
+    asyncio.run(serve())
+
+
+def peak_memory_mb(pid: int | str = "self") -> float:
+    """Linux's high-water mark, which unlike ru_maxrss leaves out the parent's. Elsewhere, present memory."""
+    if not psutil.LINUX:
+        return psutil.Process(None if pid == "self" else int(pid)).memory_info().rss / 1e6
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6

@@ -1,0 +1,60 @@
+"""Every experiment in turn, and what `results.json` holds."""
+
+import os
+import platform
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from fleettrust.evaluation import shift
+from fleettrust.evaluation.paper import accuracy, timing, transfer
+from fleettrust.evaluation.paper.accuracy import Accuracy, AlphaCurve, Inference, Labels
+from fleettrust.evaluation.paper.timing import Timing
+
+Progress = Callable[[Iterable[Any], str, int], Iterable[Any]]
+"""Passes on some steps, given their name and number."""
+
+
+class Results(msgspec.Struct, kw_only=True):
+    v: Literal[1] = 1
+    runs: int
+    seed: int
+    machine: str
+    ledger: Literal["fabric", "embedded"]
+    labels: Labels
+    accuracy: list[Accuracy]
+    inference: list[Inference]
+    alpha: list[AlphaCurve]
+    transfer: list[shift.Result]
+    timing: list[Timing]
+
+    def row(self, base: str, adapter: str, k: int) -> Accuracy:
+        return next(each for each in self.accuracy if (each.base, each.adapter, each.k) == (base, adapter, k))
+
+    def timed(self, base: str, batched: bool) -> Timing:
+        return next(each for each in self.timing if (each.base, each.batched) == (base, batched))
+
+
+def reproduce(runs: int, seed: int, scratch: Path, progress: Progress) -> Results:
+    """The server goes first, so that a Fabric that cannot start wastes no time."""
+    fabric = bool(os.environ.get("FABRIC_BIN"))
+    onboarding = timing.trials(runs, seed, scratch, fabric=fabric)
+    with closing(onboarding):  # Ctrl-C between two trials must stop Fabric too
+        trials = list(progress(onboarding, "1/3 Onboarding over MQTT", 2 * len(accuracy.BASES) * runs))
+    done = [accuracy.one_run(seed, run) for run in progress(range(runs), "2/3 Tables I and II", runs)]
+    shifted = list(progress(transfer.measure(runs, seed), "3/3 Transfer and poisoning", transfer.CASES))
+    return Results(
+        runs=runs,
+        seed=seed,
+        machine=f"{platform.system()} {platform.machine()} with {os.cpu_count()} cores",
+        ledger="fabric" if fabric else "embedded",
+        labels=accuracy.describe_labels(done),
+        accuracy=accuracy.accuracy_table(done),
+        inference=accuracy.inference_table(done),
+        alpha=accuracy.alpha_curves(done),
+        transfer=shifted,
+        timing=timing.timing_table(trials),
+    )

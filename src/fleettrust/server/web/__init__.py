@@ -1,0 +1,1 @@
+"""The HTTP side of a running server: the API, and the console that is built on it."""

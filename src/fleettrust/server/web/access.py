@@ -1,0 +1,71 @@
+"""Who is calling, and whether they may: bearer tokens for programs, and a cookie for the console."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from fleettrust.server.tokens import Role, Token, holder
+from fleettrust.server.web.site import site_of
+
+Need = Literal["nothing", "read", "act", "send evidence"]
+
+CONSOLE_HEADER = "X-Fleettrust-Console"
+ROLES: dict[Need, tuple[Role, ...]] = {
+    "read": ("viewer", "operator"),
+    "act": ("operator",),
+    "send evidence": ("evidence", "operator"),
+}
+
+_bearer = HTTPBearer(auto_error=False, scheme_name="token", description="From `fleettrust token create`.")
+
+
+def cookie_name(request: Request) -> str:
+    """Browsers share cookies between a host's ports, and two deployments must not sign each other out."""
+    return f"fleettrust-{request.url.port or 0}"
+
+
+def requiring(need: Need) -> Callable[..., None]:
+    def check(
+        request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+    ) -> None:
+        deployment, token = site_of(request).deployment, None
+        if bearer:
+            token = holder(deployment, bearer.credentials)
+        elif session := request.cookies.get(cookie_name(request)):
+            if request.url.path.startswith("/api/"):
+                refuse_other_sites(request)
+            token = holder(deployment, session, "session")
+        if token is None:
+            raise unknown_caller("Send a valid token as `Authorization: Bearer TOKEN`.")
+        request.state.token = token
+        if token.role not in ROLES[need]:
+            raise HTTPException(
+                403, f"The token {token.name} has the role {token.role}, which may not {need}."
+            )
+
+    return check
+
+
+def unknown_caller(detail: str) -> HTTPException:
+    return HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+
+
+def refuse_other_sites(request: Request) -> None:
+    """A browser sends our cookie for any page that asks. Only our own pages can add the header."""
+    from_elsewhere = request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none")
+    if from_elsewhere or (request.method not in ("GET", "HEAD") and CONSOLE_HEADER not in request.headers):
+        raise HTTPException(403, "A session works only from the console's own pages. Programs send a token.")
+
+
+def token_of(request: Request) -> Token | None:
+    return getattr(request.state, "token", None)
+
+
+async def _name(request: Request) -> str:
+    return str(request.state.token.name)
+
+
+By = Annotated[str, Depends(_name)]
+"""The name of the caller's token, for the ledger."""

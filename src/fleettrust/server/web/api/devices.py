@@ -1,0 +1,216 @@
+"""Looking at devices, and acting on them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from fastapi import Depends, Query, Response
+from fastapi.responses import StreamingResponse
+from msgspec import Meta, Struct
+
+from fleettrust.errors import InvalidInput
+from fleettrust.ledger.receipt import Receipt
+from fleettrust.protocol.messages import Decision
+from fleettrust.server import actions, fleet
+from fleettrust.server.deployment import Deployment
+from fleettrust.server.judging.explanation import Explanation, explain
+from fleettrust.server.judging.standing import DAY
+from fleettrust.server.monitoring.forecast import DEFAULT_STEPS, MOST_STEPS
+from fleettrust.server.monitoring.ranking import Ranked, rank_devices
+from fleettrust.server.store.devices import Device
+from fleettrust.server.web.access import By
+from fleettrust.server.web.bodies import Body
+from fleettrust.server.web.overview import Overview
+from fleettrust.server.web.routes import (
+    Cursor,
+    Limit,
+    Listing,
+    Routes,
+    Seconds,
+    Words,
+    as_download,
+    assignments,
+    page_of,
+)
+from fleettrust.server.web.site import ThisDeployment, ThisSite
+from fleettrust.tables.export import csv_stream
+
+route = Routes("devices")
+
+References = Annotated[list[Annotated[str, Meta(max_length=200)]], Meta(min_length=1, max_length=1000)]
+
+_EXPORTED = ("id", "name", "profile", "owner", "decision", "access", "score", "low", "high", "reasons")
+_EXPORTED_TOO = ("override", "held", "flag", "simulated", "did")
+
+
+@dataclass
+class View:
+    """Which devices, in which order. The console's table, the listing and the export all take these."""
+
+    decision: Literal[Decision, ""] = ""
+    profile: Words = ""
+    owner: Words = ""
+    search: Annotated[Words, Query(description="Part of a name, or the start of an id or a DID.")] = ""
+    attention: Annotated[bool, Query(description="Only those that are flagged or held.")] = False
+    sort: fleet.SortKey = "score"
+    descending: bool = False
+
+    @property
+    def wanted(self) -> fleet.Filter:
+        return fleet.Filter(self.decision, self.profile, self.owner, self.search, self.attention)
+
+    def page(self, deployment: Deployment, limit: int, cursor: str | None) -> fleet.Page:
+        return fleet.list_devices(
+            deployment, self.wanted, sort=self.sort, descending=self.descending, limit=limit, cursor=cursor
+        )
+
+
+ThisView = Annotated[View, Depends()]
+
+
+class Chosen(Body):
+    devices: References
+
+
+class Revocation(Chosen):
+    reason: str = ""
+
+
+class Override(Chosen):
+    decision: Literal["trusted", "untrusted"]
+    reason: str
+    seconds: Seconds = DAY
+
+
+class Release(Body):
+    devices: References | Literal["all"]
+
+
+class Outcome(Struct):
+    id: str
+    did: str
+    decision: Decision
+
+
+class Changed(Struct):
+    devices: list[Outcome]
+
+
+def changed(devices: Sequence[Device]) -> Changed:
+    return Changed([Outcome(device.id, device.did, device.decision) for device in devices])
+
+
+@route("GET", "/fleet")
+def show_fleet(site: ThisSite) -> Overview:
+    """Counts by decision, the distribution of scores, and the main causes of distrust."""
+    return site.overviews.now()
+
+
+@route("GET", "/devices")
+def list_devices(
+    deployment: ThisDeployment, view: ThisView, limit: Limit = 100, cursor: Cursor = None
+) -> fleet.Page:
+    """List devices, by default the lowest score first."""
+    return view.page(deployment, limit, cursor)
+
+
+@route("GET", "/ranking")
+def rank(
+    site: ThisSite,
+    decision: Literal[Decision, ""] = "",
+    profile: Words = "",
+    owner: Words = "",
+    weight: Annotated[tuple[str, ...], Query(description="Such as risk=5 or cpu=0.")] = (),
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Listing[Ranked]:
+    """Order devices by their score and all their inputs together (TOPSIS), best first."""
+    try:
+        weights = {name: float(number) for name, number in assignments(weight).items()}
+    except ValueError:
+        raise InvalidInput("A weight is not a name and a number", "Write each like risk=2.5.") from None
+    with site.long_job():
+        ranked = rank_devices(site.deployment, fleet.Filter(decision, profile, owner), weights)
+    return page_of(ranked, lambda one: (one.rank, one.device.id), limit, cursor)
+
+
+@route("GET", "/devices.csv", media_type="text/csv")
+def export_devices(site: ThisSite, view: ThisView) -> Response:
+    """Export every matching device as CSV."""
+
+    def rows() -> Iterator[list[object]]:
+        # One pass in a fixed order, since scores move while a long export runs.
+        found = fleet.list_devices(site.deployment, view.wanted, sort=view.sort, descending=view.descending)
+        for device in found.items:
+            times = (
+                datetime.fromtimestamp(t, UTC).isoformat() for t in (device.last_seen, device.decided_at)
+            )
+            yield [*(getattr(device, name) for name in (*_EXPORTED, *_EXPORTED_TOO)), *times]
+
+    pieces = csv_stream((*_EXPORTED, *_EXPORTED_TOO, "last_seen", "decided_at"), site.giving_way(rows()))
+    return StreamingResponse(pieces, media_type="text/csv", headers=as_download("devices.csv"))
+
+
+@route("GET", "/devices/{device}")
+def show_device(
+    deployment: ThisDeployment,
+    device: str,
+    steps: Annotated[
+        int, Query(ge=1, le=MOST_STEPS, description="How far the forecast looks.")
+    ] = DEFAULT_STEPS,
+) -> fleet.DeviceDetail:
+    """One device: its standing, its inputs with their sources, its forecast, credential and history."""
+    return fleet.show_device(deployment, device, steps)
+
+
+@route("GET", "/devices/{device}/explanation")
+def explain_device(deployment: ThisDeployment, device: str) -> Explanation:
+    """What each feature adds or costs, and the smallest change that would make the device trusted."""
+    return explain(deployment, device)
+
+
+@route("GET", "/devices/{device}/readings")
+def list_readings(
+    deployment: ThisDeployment, device: str, limit: Limit = 100, cursor: Cursor = None
+) -> Listing[fleet.StoredReading]:
+    """The reports that retention has kept, newest first, each with its score."""
+    return page_of(fleet.device_readings(deployment, device), lambda one: (-one.report, ""), limit, cursor)
+
+
+@route("GET", "/devices/{device}/receipt")
+def device_receipt(site: ThisSite, device: str) -> Receipt:
+    """A receipt for the device's present decision."""
+    return site.receipt(fleet.show_device(site.deployment, device).entry)
+
+
+@route("POST", "/actions/revoke")
+def revoke_devices(deployment: ThisDeployment, body: Revocation, by: By) -> Changed:
+    """Disconnect devices and keep them out, for good."""
+    return changed(actions.revoke(deployment, body.devices, body.reason, by=by))
+
+
+@route("POST", "/actions/override")
+def override_devices(deployment: ThisDeployment, body: Override, by: By) -> Changed:
+    """Set the decision by hand for a while, whatever the score."""
+    return changed(
+        actions.override(deployment, body.devices, body.decision, body.reason, body.seconds, by=by)
+    )
+
+
+@route("POST", "/actions/end-override")
+def end_overrides(deployment: ThisDeployment, body: Chosen, by: By) -> Changed:
+    """End overrides early."""
+    return changed(actions.end_override(deployment, body.devices, by=by))
+
+
+@route("POST", "/actions/release")
+def release_demotions(deployment: ThisDeployment, body: Release, by: By) -> Changed:
+    """Let demotions that wait for an operator take effect."""
+    return changed(actions.release_holds(deployment, None if body.devices == "all" else body.devices, by=by))
+
+
+@route("POST", "/actions/unflag")
+def clear_flags(deployment: ThisDeployment, body: Chosen, by: By) -> Changed:
+    """Clear flags."""
+    return changed(actions.clear_flags(deployment, body.devices, by=by))

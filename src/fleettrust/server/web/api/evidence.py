@@ -1,0 +1,124 @@
+"""Alerts, scans and feedback, and the addresses by which alerts find their devices."""
+
+from typing import Annotated
+
+from fastapi import Query, Request
+from msgspec import Meta, Struct
+
+from fleettrust.server.monitoring import addresses, evidence, feedback, importing
+from fleettrust.server.store.evidence import Item
+from fleettrust.server.web.access import By
+from fleettrust.server.web.bodies import Body, File
+from fleettrust.server.web.routes import Cursor, Limit, Listing, Routes, Words, page_of
+from fleettrust.server.web.site import ThisDeployment, ThisSite
+
+route = Routes("evidence")
+
+
+class Ruling(Body):
+    ruling: evidence.Ruling
+    reason: str
+    items: Annotated[list[str], Meta(max_length=1000)] = []
+    device: Annotated[str, Meta(description="All that stands against it, in place of items.")] | None = None
+
+
+class Feedback(Body):
+    device: str
+    good: bool
+    note: str = ""
+    owner: str | None = None
+
+
+class Signed(Body):
+    signed: str
+
+
+class Assignment(Body):
+    device: str
+    addresses: Annotated[list[str], Meta(min_length=1, max_length=1000)]
+    since: Annotated[float, Meta(ge=0, lt=2**37)] | None = None
+
+
+class Count(Struct):
+    count: int
+
+
+@route("POST", "/evidence", "send evidence")
+def import_evidence(
+    site: ThisSite,
+    request: Request,
+    body: File,
+    by: By,
+    device: Annotated[tuple[str, ...], Query(description="The devices that a scan is of.")] = (),
+    part: Annotated[Words, Query(description="What a scan covers.")] = importing.WHOLE_DEVICE,
+) -> importing.Imported:
+    """Import a Suricata EVE log, a Trivy or Grype report, or a table. Doing so twice changes nothing."""
+    with site.long_job():
+        done = importing.import_evidence(site.deployment, body, device, part, by=by)
+    if request.state.token.role == "evidence":  # which may not read about devices
+        done.moved = []
+    return done
+
+
+@route("GET", "/evidence")
+def list_evidence(
+    deployment: ThisDeployment,
+    device: Words = "",
+    everything: Annotated[bool, Query(description="Also what was dismissed or mended.")] = False,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Listing[Item]:
+    """List evidence, newest first."""
+    found = evidence.list_evidence(deployment, device or None, everything=everything)
+    return page_of(found, lambda item: (-item.time, item.id), limit, cursor)
+
+
+@route("POST", "/evidence/rulings")
+def rule_on_evidence(deployment: ThisDeployment, body: Ruling, by: By) -> evidence.Ruled:
+    """Confirm a suspicion, dismiss what is wrong, or mark as mended what was true and is gone."""
+    return evidence.rule_on_evidence(deployment, body.ruling, body.reason, body.items, body.device, by=by)
+
+
+@route("POST", "/feedback")
+def give_feedback(deployment: ThisDeployment, body: Feedback, by: By) -> feedback.Heard:
+    """Sign feedback on a device, for an owner whose key is in the home."""
+    signed = feedback.sign_feedback(deployment, body.device, body.good, body.note, body.owner)
+    return feedback.submit_feedback(deployment, signed, by=by)
+
+
+@route("POST", "/feedback/signed")
+def submit_feedback(deployment: ThisDeployment, body: Signed, by: By) -> feedback.Heard:
+    """Hand in feedback that an owner signed elsewhere."""
+    return feedback.submit_feedback(deployment, body.signed, by=by)
+
+
+@route("GET", "/addresses")
+def list_addresses(
+    deployment: ThisDeployment, device: Words = "", limit: Limit = 100, cursor: Cursor = None
+) -> Listing[addresses.Address]:
+    """List which device has, or had, which IP address."""
+    found = addresses.list_addresses(deployment, device or None)
+    return page_of(
+        found, lambda one: (0, f"{one.address} {one.device} {one.source} {one.since}"), limit, cursor
+    )
+
+
+@route("POST", "/addresses")
+def assign_addresses(deployment: ThisDeployment, body: Assignment, by: By) -> Count:
+    """Say which IP addresses a device has."""
+    pairs = [(body.device, address) for address in body.addresses]
+    return Count(addresses.assign_addresses(deployment, pairs, body.since, by=by))
+
+
+@route("POST", "/addresses/file")
+def assign_addresses_from_file(site: ThisSite, body: File, by: By) -> Count:
+    """Assign addresses from a table with device and address columns."""
+    with site.long_job():
+        return Count(addresses.assign_addresses(site.deployment, addresses.read_addresses(body), by=by))
+
+
+@route("DELETE", "/addresses/{address}")
+def release_address(deployment: ThisDeployment, address: str, by: By) -> Count:
+    """From now on, this address is no device's."""
+    addresses.release_address(deployment, address, by=by)
+    return Count(1)

@@ -1,0 +1,72 @@
+"""Reading the ledger, and checking it."""
+
+from typing import Annotated
+
+from fastapi import Query, Response
+from fastapi.responses import PlainTextResponse
+from msgspec import Struct
+
+from fleettrust.errors import VerificationFailed
+from fleettrust.ledger.receipt import Receipt
+from fleettrust.server.ledger.verification import Verified, verify_ledger
+from fleettrust.server.store.log import read_checkpoint, read_head
+from fleettrust.server.web.overview import LedgerState, NamedStep, ledger_page, ledger_state
+from fleettrust.server.web.routes import Limit, Listing, Position, Routes, Words
+from fleettrust.server.web.site import ThisDeployment, ThisSite
+
+route = Routes("ledger", "/api/v1/ledger")
+
+
+class Verification(Struct):
+    sound: bool
+    fault: str | None = None
+    checked: Verified | None = None
+
+
+@route("GET", "")
+def show_ledger(site: ThisSite) -> LedgerState:
+    """The ledger's size and keys, and the state of Fabric."""
+    return ledger_state(site.server)
+
+
+@route("GET", "/entries")
+def list_entries(
+    deployment: ThisDeployment,
+    kind: Words = "",
+    device: Words = "",
+    limit: Limit = 100,
+    cursor: Position = None,
+) -> Listing[NamedStep]:
+    """List entries, newest first."""
+    steps, following = ledger_page(deployment, limit, cursor, [kind] if kind else [], device)
+    return Listing(steps, None if following is None else str(following))
+
+
+@route("GET", "/entries/{index}/receipt")
+def entry_receipt(site: ThisSite, index: int) -> Receipt:
+    """Proof that an entry is on the ledger, which `fleettrust ledger verify-receipt` checks offline."""
+    return site.receipt(index)
+
+
+@route("GET", "/verification")
+def verify(
+    site: ThisSite,
+    against: Annotated[
+        str, Query(max_length=2000, description="An older checkpoint that it must extend.")
+    ] = "",
+) -> Verification:
+    """Check every entry, checkpoint and device record, and Fabric if it is configured."""
+    with site.long_job():
+        try:
+            witnessed = [against] if against else []
+            found = verify_ledger(site.deployment, witnessed, lambda entries, _: site.giving_way(entries))
+        except VerificationFailed as error:
+            return Verification(False, fault=str(error))
+    return Verification(True, checked=found)
+
+
+@route("GET", "/checkpoint", "nothing", "text/plain")
+def latest_checkpoint(deployment: ThisDeployment) -> Response:
+    """The latest signed checkpoint."""
+    with deployment.database.read() as connection:
+        return PlainTextResponse(read_checkpoint(connection, read_head(connection).size))

@@ -1,0 +1,170 @@
+"""Model versions. Each change is a preview, unless it says `apply`."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from fastapi import Depends, Path, Query
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
+
+from fleettrust.errors import InvalidInput
+from fleettrust.scoring.markov import Chain
+from fleettrust.server.judging import catalogue, labelling, retraining
+from fleettrust.server.judging.matrix_file import COLUMNS, moves
+from fleettrust.server.judging.models import in_force
+from fleettrust.server.judging.revisions import Revision
+from fleettrust.server.web.access import By
+from fleettrust.server.web.bodies import Body, File
+from fleettrust.server.web.routes import Limit, Listing, Position, Routes, Words, assignments
+from fleettrust.server.web.site import ThisDeployment, ThisSite
+
+route = Routes("models", "/api/v1/models")
+
+_IF_VERSION = "The `based_on` of a preview. If another version has come since, nothing changes."
+Number = Annotated[int, Meta(ge=1, lt=2**31)]
+
+
+class Change(Body, kw_only=True):
+    apply: bool = False
+    if_version: Annotated[int, Meta(description=_IF_VERSION)] | None = None
+
+
+class Label(Change):
+    device: str
+    trust: Annotated[float, Meta(ge=0, le=100)]
+    for_profile: bool = False
+    last: Number = 1
+    report: Number | None = None
+
+
+class Forget(Change):
+    profile: str | None = None
+    device: str | None = None
+    samples: list[Number] = []
+    base: bool = False
+
+
+class Rollback(Change):
+    version: Number | None = None
+
+
+class Matrix(Struct):
+    moves: list[dict[str, float]]
+
+
+@dataclass
+class FromFile:
+    apply: bool = False
+    if_version: Annotated[int | None, Query(description=_IF_VERSION)] = None
+    column: Annotated[tuple[str, ...], Query(description="NAME=HEADER, to read NAME from that column.")] = ()
+
+
+ThisFile = Annotated[FromFile, Depends()]
+
+
+@route("GET", "")
+def list_models(
+    deployment: ThisDeployment, limit: Limit = 100, cursor: Position = None
+) -> Listing[catalogue.Version]:
+    """List versions, newest first."""
+    found = catalogue.list_versions(deployment, limit=limit, before=cursor)
+    return Listing(found, str(found[-1].version) if found and found[-1].version > 1 else None)
+
+
+@route("GET", "/matrix")
+def show_matrix(deployment: ThisDeployment) -> Matrix:
+    """The Markov chain's transition matrix."""
+    rows = moves(Chain(in_force(deployment)[1].recipe.matrix))
+    return Matrix([dict(zip(COLUMNS, row, strict=True)) for row in rows])
+
+
+@route("GET", "/versions/{version}")
+def show_model(
+    deployment: ThisDeployment, version: Annotated[int, Path(ge=1, lt=2**31)]
+) -> catalogue.VersionDetail:
+    """One version, with its policy and samples."""
+    return catalogue.show_version(deployment, version)
+
+
+@route("POST", "/adapt")
+def adapt(
+    site: ThisSite,
+    body: File,
+    given: ThisFile,
+    by: By,
+    profile: Words = "",
+    device: Words = "",
+    replace: bool = False,
+    new_profile: bool = False,
+    adapter: Literal["bayes", "blend"] | None = None,
+) -> Revision:
+    """Add a file of labelled samples to a profile, a device, or the profiles that its rows name."""
+    with site.long_job():
+        return labelling.adapt_from_file(
+            site.deployment,
+            body,
+            by=by,
+            profile=profile or None,
+            device=device or None,
+            replace=replace,
+            new_profile=new_profile,
+            adapter=adapter,
+            columns=assignments(given.column),
+            apply=given.apply,
+            if_version=given.if_version,
+        )
+
+
+@route("POST", "/train")
+def train(
+    site: ThisSite,
+    body: File,
+    given: ThisFile,
+    by: By,
+    family: Literal["xgboost", "forest", "knn"] = "xgboost",
+) -> Revision:
+    """Fit the base on a file with a labelled history, or with risk and reputation states."""
+    with site.long_job():
+        policy = in_force(site.deployment)[1].recipe.policy
+        trained = retraining.train_base(body, policy, family, assignments(given.column))
+        return retraining.use_base(
+            site.deployment, trained, by=by, apply=given.apply, if_version=given.if_version
+        )
+
+
+@route("POST", "/label")
+def label(site: ThisSite, body: Label, by: By) -> Revision:
+    """Say what trust a device deserved at its latest readings."""
+    choices = asdict(body)
+    with site.long_job():
+        return labelling.label_device(site.deployment, choices.pop("device"), by=by, **choices)
+
+
+@route("POST", "/forget")
+def forget(site: ThisSite, body: Forget, by: By) -> Revision:
+    """Drop a profile's or a device's samples (all, or those numbered), or the trained base."""
+    if [body.profile is not None, body.device is not None, body.base].count(True) != 1 or (
+        body.base and body.samples
+    ):
+        raise InvalidInput("Give one of profile, device and base", "`samples` goes with the first two.")
+    with site.long_job():
+        if body.base:
+            return retraining.forget_base(
+                site.deployment, by=by, apply=body.apply, if_version=body.if_version
+            )
+        return labelling.forget_samples(
+            site.deployment,
+            by=by,
+            profile=body.profile,
+            device=body.device,
+            numbers=body.samples,
+            apply=body.apply,
+            if_version=body.if_version,
+        )
+
+
+@route("POST", "/rollback")
+def roll_back(site: ThisSite, body: Rollback, by: By) -> Revision:
+    """Return to a version's base and samples or, with none named, undo one step."""
+    with site.long_job():
+        return catalogue.roll_back(site.deployment, by=by, **asdict(body))

@@ -1,0 +1,153 @@
+"""Letting devices in: invitations, pairings, and those that asked and were refused."""
+
+from typing import Annotated, Literal
+
+import segno
+from msgspec import Meta, Struct
+
+from fleettrust.errors import InvalidInput
+from fleettrust.protocol.pairing import Terms
+from fleettrust.server.deployment import Deployment
+from fleettrust.server.onboarding.activity import RecentRefusal, WaitingDevice
+from fleettrust.server.ssi import invitations
+from fleettrust.server.web.access import By
+from fleettrust.server.web.api.evidence import Count
+from fleettrust.server.web.bodies import Body, File
+from fleettrust.server.web.overview import recent_refusals, waiting_devices
+from fleettrust.server.web.routes import Cursor, Limit, Listing, Routes, Seconds, Words, page_of
+from fleettrust.server.web.site import ThisDeployment, ThisSite
+from fleettrust.tables.dids import read_dids
+
+route = Routes("onboarding")
+
+_MOST_AT_ONCE = 10_000
+
+
+class Offer(Body, kw_only=True):
+    name: str | None = None
+    profile: str | None = None
+    level: int | None = None
+    """The security level that the owner vouches for, 1 to 4."""
+    replaces: str | None = None
+    """After a factory reset: the device whose record this one takes over."""
+    owner: str | None = None
+
+    def terms(self, deployment: Deployment, count: int) -> Terms:
+        if count > 1 and (self.name or self.replaces):
+            raise InvalidInput("A name, or a device to replace, is for one device alone")
+        return invitations.terms_for(
+            deployment, self.replaces, name=self.name, profile=self.profile, level=self.level
+        )
+
+
+class Invite(Offer):
+    count: Annotated[int, Meta(ge=1, le=_MOST_AT_ONCE)] = 1
+    seconds: Seconds = invitations.INVITATION_SECONDS
+
+
+class Invited(Struct):
+    invitations: list[str]
+    """Whoever has one can onboard a device. They are shown this once."""
+    expires: int
+    qr: str | None
+    """A single invitation as a QR code, in a data URL."""
+
+
+class Pair(Offer):
+    dids: Annotated[list[str], Meta(min_length=1, max_length=_MOST_AT_ONCE)]
+    seconds: Seconds = invitations.PAIRING_SECONDS
+
+
+class Paired(Struct):
+    paired: int
+    address: str
+    """What the devices onboard with. It holds no secret."""
+
+
+class SignedPairings(Body):
+    signed: Annotated[list[str], Meta(min_length=1)]
+
+
+class Cancellation(Body):
+    invitations: Annotated[list[str], Meta(min_length=1)] | Literal["all"]
+    owner: str | None = None
+
+
+@route("GET", "/invitations")
+def list_invitations(
+    deployment: ThisDeployment, owner: Words = "", limit: Limit = 100, cursor: Cursor = None
+) -> Listing[invitations.Waiting]:
+    """List invitations and paired DIDs that no device has used yet, the soonest to expire first."""
+    unused = invitations.list_waiting(deployment, owner or None)
+    return page_of(unused, lambda one: (one.expires, one.id), limit, cursor)
+
+
+@route("POST", "/invitations/cancel")
+def cancel_invitations(deployment: ThisDeployment, body: Cancellation, by: By) -> Count:
+    """Cancel unused invitations and pairings, by id or by an invitation's own text."""
+    chosen = None if body.invitations == "all" else body.invitations
+    return Count(invitations.cancel(deployment, chosen, by=by, owner=body.owner))
+
+
+@route("POST", "/invitations")
+def invite(deployment: ThisDeployment, body: Invite, by: By) -> Invited:
+    """Make single-use invitations."""
+    expires = int(deployment.clock()) + body.seconds
+    terms = [body.terms(deployment, body.count)] * body.count
+    made = [
+        str(one)
+        for one in invitations.invite(deployment, terms, by=by, owner=body.owner, seconds=body.seconds)
+    ]
+    qr = segno.make(made[0], error="l").svg_data_uri(light="#fff", omitsize=True) if body.count == 1 else None
+    return Invited(made, expires, qr)
+
+
+@route("POST", "/pairings")
+def pair(deployment: ThisDeployment, body: Pair, by: By) -> Paired:
+    """Sign devices' DIDs as their owner. This is how a waiting device is approved."""
+    address, terms = invitations.address_card(deployment), body.terms(deployment, len(body.dids))
+    devices = [(did.strip(), terms) for did in dict.fromkeys(body.dids)]
+    invitations.pair(deployment, devices, by=by, owner=body.owner, seconds=body.seconds)
+    return Paired(len(devices), str(address))
+
+
+@route("POST", "/pairings/file")
+def pair_file(
+    site: ThisSite, body: File, by: By, owner: Words = "", profile: Words = "", level: int | None = None
+) -> Paired:
+    """Sign every DID in a list, or in a table with did, name and profile columns."""
+    deployment = site.deployment
+    with site.long_job():
+        address = invitations.address_card(deployment)
+        devices = [
+            (
+                row.did,
+                Offer(name=row.name, profile=row.profile or profile or None, level=level).terms(
+                    deployment, 1
+                ),
+            )
+            for row in read_dids(body)
+        ]
+        if not devices:
+            raise InvalidInput(f"{body.name} has no DIDs")
+        invitations.pair(deployment, devices, by=by, owner=owner or None)
+    return Paired(len(devices), str(address))
+
+
+@route("POST", "/pairings/signed")
+def submit_pairings(deployment: ThisDeployment, body: SignedPairings, by: By) -> Paired:
+    """Hand in pairings that an owner signed elsewhere."""
+    address = invitations.address_card(deployment)
+    return Paired(len(invitations.submit(deployment, body.signed, by=by)), str(address))
+
+
+@route("GET", "/waiting")
+def list_waiting(site: ThisSite) -> Listing[WaitingDevice]:
+    """Devices that proved their key within a day, and that no owner has paired. At most 500."""
+    return Listing(waiting_devices(site.server))
+
+
+@route("GET", "/refusals")
+def list_refusals(site: ThisSite) -> Listing[RecentRefusal]:
+    """The latest refused requests since the server started, newest first."""
+    return Listing(recent_refusals(site.server))

@@ -1,0 +1,145 @@
+"""Owners, transfers between them, what else is trusted, and the server's own keys."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from fleettrust.protocol.transfer import Transfer
+from fleettrust.server.ssi import authority, invitations, owners, parties, server_keys, transfers, trust
+from fleettrust.server.web.access import By
+from fleettrust.server.web.api.evidence import Count
+from fleettrust.server.web.bodies import Body, File
+from fleettrust.server.web.routes import Listing, Routes, Seconds
+from fleettrust.server.web.site import ThisDeployment
+from fleettrust.tables.source import open_bytes
+
+route = Routes("owners and trust")
+
+
+class NewOwner(Body):
+    name: str
+    did: Annotated[str, Meta(description="Without it, the server makes a key and keeps it.")] | None = None
+
+
+class TransferWanted(Body):
+    to: str
+    devices: list[str] = []
+    all_of: Annotated[str, Meta(description="Every device of this owner.")] | None = None
+    seconds: Seconds = transfers.TRANSFER_SECONDS
+
+
+class Signatures(Body):
+    signatures: Annotated[list[str], Meta(min_length=1, max_length=2)]
+
+
+class Manufacturer(Body):
+    did: str
+    name: str | None = None
+    owner: str | None = None
+    profile: str | None = None
+    level: int | None = None
+    seconds: Seconds = trust.STANDING_SECONDS
+    signed: Annotated[str, Meta(description="The pairing of an owner whose key is elsewhere.")] | None = None
+
+
+class Rotation(Body):
+    overlap_seconds: Seconds | None = None
+
+
+@route("GET", "/owners")
+def list_owners(deployment: ThisDeployment) -> Listing[owners.Owner]:
+    """List owners."""
+    return Listing(owners.list_owners(deployment))
+
+
+@route("POST", "/owners")
+def add_owner(deployment: ThisDeployment, body: NewOwner, by: By) -> owners.Owner:
+    """Register an owner."""
+    return owners.add_owner(deployment, body.name, body.did, by=by)
+
+
+@route("DELETE", "/owners/{owner}")
+def remove_owner(
+    deployment: ThisDeployment, owner: str, by: By, revoke_devices: bool = False
+) -> owners.Owner:
+    """Remove an owner, whose devices must first be transferred or revoked."""
+    return owners.remove_owner(deployment, owner, by=by, revoke_devices=revoke_devices)
+
+
+@route("POST", "/transfers")
+def transfer(deployment: ThisDeployment, body: TransferWanted, by: By) -> transfers.Offer:
+    """Sign a transfer for each of the two owners whose key is in the home. With both, it takes effect."""
+    return transfers.transfer(
+        deployment, body.devices, body.to, by=by, all_of=body.all_of, seconds=body.seconds
+    )
+
+
+@route("POST", "/transfers/signed")
+def submit_transfer(deployment: ThisDeployment, body: Signatures, by: By) -> Transfer:
+    """Carry out a transfer that both owners have signed."""
+    return transfers.submit_transfer(deployment, body.signatures, by=by)
+
+
+@route("GET", "/trust")
+def list_trusted(deployment: ThisDeployment) -> Listing[trust.Anchor]:
+    """List trusted TPM roots and manufacturers."""
+    return Listing(trust.list_anchors(deployment))
+
+
+@route("POST", "/trust/tpm-roots")
+def trust_tpm_roots(deployment: ThisDeployment, body: File, by: By) -> Listing[trust.Anchor]:
+    """Trust each CA certificate in a PEM or DER file for TPM attestation."""
+    with open_bytes(body) as file:
+        return Listing(trust.trust_tpm_roots(deployment, file.read(trust.LARGEST_ROOTS_BYTES + 1), by=by))
+
+
+@route("POST", "/trust/manufacturers")
+def trust_manufacturer(deployment: ThisDeployment, body: Manufacturer, by: By) -> trust.Anchor:
+    """Let a manufacturer name devices for an owner."""
+    terms = invitations.terms_for(deployment, profile=body.profile, level=body.level)
+    return trust.trust_manufacturer(
+        deployment,
+        body.did,
+        terms,
+        by=by,
+        name=body.name,
+        owner=body.owner,
+        seconds=body.seconds,
+        signed=body.signed,
+    )
+
+
+@route("POST", "/trust/refresh")
+def refresh_keys(deployment: ThisDeployment, by: By) -> Count:
+    """Fetch every registered did:web again, and count those whose keys changed."""
+    return Count(sum(parties.refresh_keys(deployment, did, by=by) for did in parties.web_dids(deployment)))
+
+
+@route("DELETE", "/trust/{anchor}")
+def remove_trusted(deployment: ThisDeployment, anchor: str, by: By) -> trust.Anchor:
+    """Stop trusting a TPM root or a manufacturer."""
+    return trust.remove_anchor(deployment, anchor, by=by)
+
+
+@route("POST", "/rotations/key")
+def rotate_key(deployment: ThisDeployment, body: Rotation, by: By) -> server_keys.KeyRotation:
+    """Give the server a new signing key, which the old one signs for."""
+    return server_keys.rotate_key(deployment, by=by, overlap_seconds=body.overlap_seconds)
+
+
+@route("DELETE", "/rotations/key/overlap")
+def end_key_overlap(deployment: ThisDeployment, by: By) -> Count:
+    """Destroy the former signing keys now."""
+    return Count(len(server_keys.end_key_overlaps(deployment, by=by, early=True)))
+
+
+@route("POST", "/rotations/ca")
+def rotate_ca(deployment: ThisDeployment, body: Rotation, by: By) -> authority.CaRotation:
+    """Give the deployment a new CA, which devices learn as they report."""
+    return authority.rotate_ca(deployment, by=by, overlap_seconds=body.overlap_seconds)
+
+
+@route("DELETE", "/rotations/ca/overlap")
+def end_ca_overlap(deployment: ThisDeployment, by: By) -> Count:
+    """Have devices drop the former CAs now."""
+    return Count(authority.end_ca_overlap(deployment, by=by))

@@ -1,0 +1,65 @@
+"""What other systems fetch at fixed addresses: health, metrics, and what verifies a credential."""
+
+import logging
+from typing import Annotated, Any
+
+from fastapi import HTTPException, Query, Response
+from msgspec import Struct
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from fleettrust.errors import FleettrustError
+from fleettrust.server.ssi.publications import STATUS_PATH, issuer_document, status_list
+from fleettrust.server.store.log import read_head
+from fleettrust.server.web.routes import Routes
+from fleettrust.server.web.site import ThisDeployment, ThisSite
+
+logger = logging.getLogger(__name__)
+
+route = Routes("service", "")
+
+_CREDENTIAL_TYPE = "application/vc+jwt"
+
+
+class Health(Struct):
+    status: str = "ok"
+
+
+@route("GET", "/.well-known/did.json", "nothing")
+def did_document(deployment: ThisDeployment) -> dict[str, Any]:
+    """The issuer's DID document."""
+    return issuer_document(deployment)
+
+
+@route("GET", STATUS_PATH, "nothing", _CREDENTIAL_TYPE)
+def credential_status(
+    deployment: ThisDeployment, name: Annotated[str, Query(alias="list", max_length=200)] = ""
+) -> Response:
+    """The Bitstring Status List that says which credentials are revoked."""
+    return Response(status_list(deployment, name), media_type=_CREDENTIAL_TYPE)
+
+
+@route("GET", "/healthz", "nothing")
+def health() -> Health:
+    """Whether the process answers."""
+    return Health()
+
+
+@route("GET", "/readyz", "nothing")
+def readiness(site: ThisSite) -> Health:
+    """Whether devices can onboard now. If not, a 503 names the part: database, broker or fabric."""
+    failing = list(site.problems())
+    try:
+        with site.deployment.database.read() as connection:
+            read_head(connection)
+    except FleettrustError as error:
+        logger.warning("%s", error)
+        failing.append("database")
+    if failing:
+        raise HTTPException(503, f"Not ready: {', '.join(failing)}")
+    return Health()
+
+
+@route("GET", "/metrics", media_type="text/plain")
+def metrics(site: ThisSite) -> Response:
+    """Metrics for Prometheus."""
+    return Response(generate_latest(site.metrics.registry), media_type=CONTENT_TYPE_LATEST)

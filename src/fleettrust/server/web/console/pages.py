@@ -1,0 +1,123 @@
+"""What each page shows."""
+
+from itertools import groupby
+from pathlib import Path
+
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.responses import HTMLResponse
+from fastapi.staticfiles import StaticFiles
+
+from fleettrust.server import fleet, tokens
+from fleettrust.server.judging import catalogue
+from fleettrust.server.judging.explanation import explain
+from fleettrust.server.monitoring.evidence import list_evidence
+from fleettrust.server.ssi.invitations import address_card, list_waiting
+from fleettrust.server.ssi.parties import read_trusted
+from fleettrust.server.web import overview
+from fleettrust.server.web.access import requiring
+from fleettrust.server.web.api.devices import ThisView
+from fleettrust.server.web.console.rendering import load_templates, render
+from fleettrust.server.web.routes import Cursor, Position, Words
+from fleettrust.server.web.site import ThisSite
+
+_ROWS = 25
+_GLANCE = 7
+_CHARTED = 1000
+
+pages = APIRouter(dependencies=[Depends(requiring("read"))])
+
+
+def add_to(app: FastAPI) -> None:
+    load_templates()
+    app.include_router(pages, include_in_schema=False)
+    app.add_api_route("/sign-in", sign_in, include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+
+
+def sign_in(request: Request) -> Response:
+    return render(request, "sign_in")
+
+
+@pages.get("/")
+def fleet_page(request: Request, site: ThisSite, view: ThisView, cursor: Cursor = None) -> HTMLResponse:
+    return render(
+        request,
+        "fleet",
+        overview=site.overviews.now(),
+        troubled=overview.in_trouble(site.deployment, _GLANCE),
+        changes=overview.ledger_page(site.deployment, 4, kinds=overview.NEWS)[0],
+        waiting=len(overview.waiting_devices(site.server)),
+        owners=[owner.name for owner in read_trusted(site.deployment).owners.values()],
+        view=view,
+        cursor=cursor,
+        page=view.page(site.deployment, _ROWS, cursor),
+    )
+
+
+@pages.get("/devices/{device}")
+def device_page(request: Request, site: ThisSite, device: str) -> HTMLResponse:
+    detail = fleet.show_device(site.deployment, device)
+    device = detail.device.id
+    return render(
+        request,
+        "device",
+        detail=detail,
+        explanation=explain(site.deployment, device),
+        readings=fleet.device_readings(site.deployment, device, limit=_CHARTED),
+        evidence=list_evidence(site.deployment, device, limit=_ROWS + 1),
+        shown=_ROWS,
+    )
+
+
+@pages.get("/onboarding")
+def onboarding_page(request: Request, site: ThisSite) -> HTMLResponse:
+    refusals = overview.recent_refusals(site.server)
+    alike = groupby(refusals, lambda refusal: (refusal.code, refusal.cause, refusal.did))
+    return render(
+        request,
+        "onboarding",
+        waiting=overview.waiting_devices(site.server),
+        refusals=[list(run) for _, run in alike][:_ROWS],
+        unused=list_waiting(site.deployment, limit=_ROWS + 1),
+        shown=_ROWS,
+        address=address_card(site.deployment),
+        owners=[
+            o.name for o in read_trusted(site.deployment).owners.values() if site.deployment.home.holds(o.did)
+        ],
+        profiles=site.overviews.now().profiles,
+    )
+
+
+@pages.get("/models")
+def models_page(request: Request, site: ThisSite, cursor: Position = None) -> HTMLResponse:
+    return render(
+        request,
+        "models",
+        model=catalogue.show_version(site.deployment),
+        versions=catalogue.list_versions(site.deployment, limit=_ROWS, before=cursor),
+        cursor=cursor,
+        profiles=site.overviews.now().profiles,
+    )
+
+
+@pages.get("/ledger")
+def ledger_page(
+    request: Request, site: ThisSite, kind: Words = "", device: Words = "", cursor: Position = None
+) -> HTMLResponse:
+    steps, following = overview.ledger_page(site.deployment, _ROWS, cursor, [kind] if kind else [], device)
+    return render(
+        request,
+        "ledger",
+        ledger=overview.ledger_state(site.server),
+        kinds=overview.entry_kinds(site.deployment),
+        steps=steps,
+        following=following,
+        kind=kind,
+        device=device,
+        cursor=cursor,
+    )
+
+
+@pages.get("/access", dependencies=[Depends(requiring("act"))])
+def access_page(request: Request, site: ThisSite) -> HTMLResponse:
+    return render(request, "access", tokens=tokens.list_tokens(site.deployment))

@@ -1,0 +1,60 @@
+"""Templates, and what all of them may use."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+
+from fleettrust.server.web.access import token_of
+from fleettrust.server.web.console import charts, wording
+from fleettrust.server.web.problems import Problem
+from fleettrust.server.web.site import site_of
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals.update(names=wording.NAMES, charts=charts)
+_templates.filters.update(inspect.getmembers(wording, inspect.isfunction), grouped="{:,}".format)
+
+
+def load_templates() -> None:
+    """Compiling takes longer than any page, so it is done before the first visitor comes."""
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
+def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    site, token = site_of(request), token_of(request)
+
+    def here(**changes: object) -> str:
+        """This page's address, with some parameters changed. None takes one away."""
+        merged = {**request.query_params, **changes}
+        query = urlencode({name: value for name, value in merged.items() if value not in (None, "")})
+        return f"{request.url.path}?{query}"
+
+    page = _templates.get_template(f"{template}.html").render(
+        values,
+        section=request.url.path.split("/")[1],
+        token=token,
+        may_act=token is not None and token.role == "operator",
+        config=site.deployment.config,
+        problems=site.problems() if token else {},
+        now=site.deployment.clock(),
+        query=request.url.query,
+        here=here,
+    )
+    return HTMLResponse(page, status)
+
+
+def error_page(request: Request, problem: Problem) -> HTMLResponse:
+    """A stranger is asked to sign in where they stand, so the address that they wanted is not lost."""
+    return render(request, "sign_in" if problem.status == 401 else "error", problem.status, problem=problem)

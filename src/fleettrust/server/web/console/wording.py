@@ -1,0 +1,95 @@
+"""Numbers, times and the model's short reasons, as a person reads them."""
+
+import re
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from fleettrust.server.judging.standing import DAY
+
+NAMES = {
+    "cpu": "CPU load",
+    "ram": "Memory use",
+    "security": "Security level",
+    "packet_loss": "Packet loss",
+    "risk": "Risk",
+    "reputation": "Reputation",
+    "os_freshness": "OS updates",
+    "package_freshness": "Package updates",
+    "samples": "Labelled samples",
+    "uncertainty": "Uncertainty",
+    "missing": "Missing readings",
+}
+_FRACTIONS = ("cpu", "ram", "packet_loss")
+_AGES = (
+    "over a year old",
+    "up to a year old",
+    "up to 180 days old",
+    "up to 90 days old",
+    "up to 30 days old",
+)
+_UNITS = ((DAY, "days"), (3600, "h"), (60, "min"))
+
+
+class Reason(NamedTuple):
+    words: str
+    points: int | None
+
+
+def reasons(line: str) -> list[Reason]:
+    """Takes apart a line such as "risk -27, ram -8"."""
+    found = []
+    for part in filter(None, line.split(", ")):
+        match = re.fullmatch(r"(\w+)(?: \S+)? ([+-]\d+)", part)
+        known = match and match[1] in NAMES
+        found.append(
+            Reason(NAMES[match[1]], int(match[2])) if match and known else Reason(sentence(part), None)
+        )
+    return found
+
+
+def feature_value(value: float | None, feature: str) -> str:
+    if value is None:
+        return "not reported"
+    if feature in _FRACTIONS:
+        return f"{value:.0%}"
+    return _AGES[round(value) - 1] if feature.endswith("freshness") else f"{value:g} of 5"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def signed(points: float, digits: int = 0) -> str:
+    return f"{points:+.{digits}f}".replace("-", "\N{MINUS SIGN}") if round(points, digits) else "0"
+
+
+def tenths(score: float) -> str:
+    """Rounded down, so that no score is shown at a threshold that it did not reach."""
+    return f"{int(round(score * 100) / 10) / 10:.1f}"
+
+
+def percent(chance: float) -> str:
+    return "Under 1%" if chance < 0.005 else f"{chance:.0%}"
+
+
+def compact(count: int) -> str:
+    return f"{count // 1000}k" if count >= 1000 and not count % 1000 else str(count)
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def span(seconds: float) -> str:
+    size, unit = next(((size, unit) for size, unit in _UNITS if seconds >= 2 * size), (1, "s"))
+    return f"{round(seconds / size)} {unit}"
+
+
+def relative(time: float, now: float) -> str:
+    if 0 <= now - time < 5:
+        return "just now"
+    return f"{span(now - time)} ago" if time < now else f"in {span(time - now)}"
+
+
+def utc(time: float) -> str:
+    return datetime.fromtimestamp(min(time, 2**37), UTC).strftime("%Y-%m-%d %H:%M:%S UTC")

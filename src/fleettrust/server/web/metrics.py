@@ -1,0 +1,72 @@
+"""Prometheus metrics. No label names a device, so their number stays small."""
+
+from collections.abc import Iterator, Mapping
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Histogram, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
+from sqlalchemy import func, select
+
+from fleettrust.protocol.messages import Decision, RefusalCode
+from fleettrust.server.runtime import Server
+from fleettrust.server.store.log import read_head
+from fleettrust.server.store.schema import outbox
+from fleettrust.server.web.overview import Overviews, waiting_devices
+
+
+class Metrics:
+    def __init__(self, server: Server, overviews: Overviews) -> None:
+        self._server = server
+        self._overviews = overviews
+        self.registry = CollectorRegistry()
+        self.requests = Histogram(
+            "fleettrust_http_request_seconds",
+            "Time to answer an HTTP request",
+            ["route", "status"],
+            buckets=(0.01, 0.05, 0.2, 1, 10),
+            registry=self.registry,
+        )
+        ProcessCollector(registry=self.registry)
+        self.registry.register(self)
+
+    def collect(self) -> Iterator[Metric]:
+        server, activity, overview = self._server, self._server.activity, self._overviews.now()
+        with server.deployment.database.read() as connection:
+            head = read_head(connection)
+            unsent = connection.execute(select(func.count()).select_from(outbox)).scalar_one()
+        gauges = {
+            "devices_held": ("Demotions that wait for an operator", overview.held),
+            "devices_flagged": ("Devices with a flag", overview.flagged),
+            "devices_waiting": ("Uninvited devices that ask to join", len(waiting_devices(server))),
+            "ledger_entries": ("Entries on the ledger", head.size),
+            "model_version": ("The model version at work", head.model),
+            "broker_connected": ("1 while devices can reach the server", server.broker.connected),
+            "broker_backlog": ("Changes of access that the broker has yet to confirm", unsent),
+        }
+        if server.anchoring:
+            gauges["fabric_up"] = ("1 while Fabric takes entries", not server.anchoring.problem)
+            gauges["fabric_backlog"] = ("Entries that Fabric does not hold yet", head.size - head.anchored)
+        for name, (meaning, value) in gauges.items():
+            yield GaugeMetricFamily(f"fleettrust_{name}", meaning, value)
+
+        devices = GaugeMetricFamily("fleettrust_devices", "Devices", labels=["decision"])
+        yield _filled(devices, get_args(Decision), overview.counts)
+        verdicts = CounterMetricFamily("fleettrust_verdicts", "Verdicts sent", labels=["decision"])
+        yield _filled(verdicts, get_args(Decision), activity.verdicts)
+        refusals = CounterMetricFamily("fleettrust_refusals", "Requests refused", labels=["code"])
+        yield _filled(refusals, get_args(RefusalCode), activity.refusals)
+        stages = SummaryMetricFamily(
+            "fleettrust_stage_seconds", "A batch's time in a stage", labels=["stage"]
+        )
+        for stage, (batches, seconds) in dict(activity.stage_totals).items():
+            stages.add_metric([stage], batches, seconds)
+        yield stages
+
+
+def _filled(
+    family: GaugeMetricFamily | CounterMetricFamily, labels: tuple[str, ...], counts: Mapping[str, int]
+) -> Metric:
+    """Every label is there from the start, so that `increase` sees the first event too."""
+    for label in labels:
+        family.add_metric([label], counts[label])
+    return family

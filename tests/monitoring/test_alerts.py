@@ -1,0 +1,230 @@
+import pytest
+
+from fleettrust.errors import InvalidInput, NotFound
+from fleettrust.evaluation.fleet import FAILING, HEALTHY
+from fleettrust.server.accounts import DatabaseAccounts
+from fleettrust.server.config import Monitoring
+from fleettrust.server.judging.standing import DAY
+from fleettrust.server.ledger.verification import verify_ledger
+from fleettrust.server.monitoring import matching
+from fleettrust.server.monitoring.addresses import assign_addresses, release_address
+from fleettrust.server.monitoring.evidence import list_evidence, rule_on_evidence
+from fleettrust.server.monitoring.housekeeping import Retention
+from tests.monitoring.evidence_files import ADDRESS, OUTSIDE, decision, event, levels, load, row
+
+PATIENT = {"stale_after_seconds": 400 * DAY}
+
+
+@pytest.fixture
+def rig(make_rig):
+    """On a network where an alert's source address is proof."""
+    return make_rig(monitoring=Monitoring(network_prevents_spoofing=True, **PATIENT))
+
+
+@pytest.fixture
+def camera(rig):
+    device = rig.onboarded(name="camera")
+    assign(rig, "camera")
+    return device
+
+
+def assign(rig, *names, address=ADDRESS, since=None):
+    return assign_addresses(rig.deployment, [(name, address) for name in names], since, by="test")
+
+
+def log_in(rig, device, address=ADDRESS):
+    accounts = DatabaseAccounts(rig.deployment)
+    accounts.seen_at(device.verdict.device, address)
+    accounts.save_sightings()
+
+
+def rule(rig, ruling, *ids):
+    return rule_on_evidence(rig.deployment, ruling, "checked", ids, None if ids else "camera", by="test")
+
+
+@pytest.mark.parametrize(
+    ("severity", "risk", "reputation", "access"),
+    [("low", 2, 3, True), ("medium", 3, 3, True), ("high", 4, 2, False), ("critical", 5, 2, False)],
+)
+def test_an_alert_counts_by_its_severity(rig, camera, severity, risk, reputation, access):
+    load(rig, event(rig.now(), severity))
+    assert (*levels(rig, camera), rig.has_access(camera)) == (risk, reputation, access)
+
+
+def test_being_the_target_costs_nothing(rig, camera):
+    probe = event(rig.now(), "critical", OUTSIDE, ADDRESS)
+    answer = event(rig.now(), "critical", title="An answer", direction="to_client")
+    done = load(rig, probe + answer)
+    assert (done.records.targeted, done.records.matched, levels(rig, camera)) == (2, 0, (2, 3))
+    assert {item.kind for item in list_evidence(rig.deployment, "camera")} == {"targeted"}
+
+
+def test_a_forged_source_address_harms_nothing_until_an_operator_confirms_it(make_rig):
+    rig = make_rig()
+    camera = rig.onboarded(name="camera")
+    assign(rig, "camera")
+    assert load(rig, event(rig.now(), "critical")).unconfirmed == 1
+    assert (levels(rig, camera), rig.has_access(camera)) == ((2, 3), True)
+    assert rig.show(camera).device.flag
+    assert rule(rig, "mended").items == 0
+
+    assert rule(rig, "confirmed").moved[0].risk == 5
+    assert not rig.has_access(camera)
+    assert not rig.show(camera).device.flag
+
+
+def test_importing_twice_changes_nothing(rig, camera):
+    log = "".join(event(rig.now() - n * 977, "high", title=f"rule {n % 30}") for n in range(400))
+    assert load(rig, log).stored
+    rule(rig, "dismissed", list_evidence(rig.deployment)[0].id)
+    rig.report(camera)
+    before = rig.dump()
+    assert load(rig, log).stored == 0
+    assert rig.dump() == before
+
+
+def test_a_flood_is_bounded_and_pushes_out_nothing_worse(rig, camera, monkeypatch):
+    monkeypatch.setattr(matching, "_RECORDS_AT_ONCE", 100)
+    now = rig.now()
+    load(rig, event(now - 1, "critical"))
+    entries = len(rig.dump()["entries"])
+    for wave in range(3):
+        load(rig, "".join(event(now, "medium", title=f"rule {wave} {n}") for n in range(500)))
+    assert len(rig.dump()["evidence"]) == 1 + matching.RULES_KEPT_PER_DAY
+    assert (len(rig.dump()["entries"]), levels(rig, camera)[0]) == (entries, 5)
+
+
+def test_an_unmatched_alert_counts_once_its_address_is_known(rig):
+    camera, log = rig.onboarded(name="camera"), event(rig.now() - 600) + "{broken\n"
+    done = load(rig, log)
+    assert (done.records.unmatched, done.passed_over.unreadable, done.strangers) == (1, 1, {ADDRESS: 1})
+    assign(rig, "camera")
+    assert (load(rig, log).records.matched, levels(rig, camera)[0]) == (1, 4)
+
+
+def test_the_broker_supplies_an_address_until_a_second_device_shares_it(rig):
+    first, second = rig.onboarded(), rig.onboarded()
+    log_in(rig, first, f"::ffff:{ADDRESS}")
+    assert load(rig, event(rig.now(), "medium")).records.matched == 1
+    log_in(rig, second)
+    assert load(rig, event(rig.now(), "critical")).records.shared == 1
+    assert (levels(rig, first)[0], levels(rig, second)[0]) == (3, 2)
+
+
+def test_a_login_from_loopback_names_nobody(rig):
+    log_in(rig, rig.onboarded(), "127.0.0.1")
+    assert load(rig, event(rig.now(), source="127.0.0.1")).records.unmatched == 1
+
+
+@pytest.mark.parametrize("how", ["the operator says so", "it logs in elsewhere", "it falls silent"])
+def test_an_address_that_moved_blames_whoever_had_it_then(rig, how):
+    old, new = rig.onboarded(name="old"), rig.onboarded(name="new")
+    assign(rig, "old") if how == "the operator says so" else log_in(rig, old)
+    earlier = event(rig.now() + 1, "medium")
+    rig.wait(7200)
+    if how == "it logs in elsewhere":
+        rig.report(old)
+        log_in(rig, old, "192.0.2.99")
+    assign(rig, "new") if how == "the operator says so" else log_in(rig, new)
+    load(rig, earlier + event(rig.now() + 1, "critical"))
+    assert (levels(rig, old)[0], levels(rig, new)[0]) == (3, 5)
+
+
+def test_an_address_can_be_shared_and_released(rig, camera):
+    rig.onboarded(name="lamp")
+    assert (assign(rig, "camera", "lamp"), assign(rig, "camera", "lamp")) == (1, 0)
+    assert load(rig, event(rig.now() + 1)).records.shared == 1
+    release_address(rig.deployment, ADDRESS, by="test")
+    assert load(rig, event(rig.now() + 1)).records.unmatched == 1
+
+
+def test_a_name_in_a_table_is_never_taken_for_the_start_of_an_id(rig, camera):
+    assert load(rig, row(camera.verdict.device[:4], rig.now())).records.unmatched == 1
+    assert load(rig, row(camera.verdict.did, rig.now())).records.matched == 1
+
+
+def test_an_old_file_counts_as_of_its_own_time(rig, camera):
+    then = rig.now()
+    rig.wait(10 * DAY)
+    rig.report(camera, 30)
+    done = load(rig, event(then, "critical") + event(then - 100 * DAY) + event(rig.now() + 2 * DAY))
+    assert (done.records.matched, done.records.outdated, done.records.future) == (1, 1, 1)
+    assert (levels(rig, camera), decision(rig, camera)) == ((2, 2), "trusted")
+
+
+@pytest.mark.parametrize(
+    ("days", "health", "reports", "risk"),
+    [
+        (20, HEALTHY, 0, 5),
+        (0, HEALTHY, 40, 5),
+        (20, FAILING, 40, 5),
+        (1, HEALTHY, 40, 4),
+        (20, HEALTHY, 20, 3),
+    ],
+)
+def test_recovery_needs_both_time_and_clean_reports(rig, camera, days, health, reports, risk):
+    load(rig, event(rig.now() - 5, "critical"))
+    rig.wait(days * DAY)
+    camera.health = health
+    for _ in range(reports):
+        rig.report(camera)
+    assert levels(rig, camera)[0] == risk
+
+
+def test_time_finishes_a_recovery_and_the_history_explains_it(rig, camera):
+    load(rig, event(rig.now() - 5, "high", title="Telnet sweep"))
+    rig.report(camera, 100)
+    rig.wait(DAY)
+    assert (levels(rig, camera), rig.has_access(camera)) == ((3, 2), True)
+    rig.wait(DAY)
+    rig.wait(28 * DAY + 10)
+    notes = [step.note for step in rig.show(camera).history if step.entry.kind in ("risk", "reputation")]
+    assert notes == [
+        "risk 2 to 4: high alert: Telnet sweep",
+        "reputation 3 to 2: days with a serious alert -1",
+        "risk 4 to 3: time and clean reports since the high alert: Telnet sweep",
+        "risk 3 to 2: no evidence against it counts now",
+        "risk 2 to 1: 30 days of good conduct",
+        "reputation 2 to 4: 30 days of good conduct +1",
+    ]
+    assert not any("Telnet" in entry.body for entry in rig.dump()["entries"])
+    verify_ledger(rig.deployment)
+
+
+def test_good_conduct_needs_reports_too(rig):
+    quiet, busy = rig.onboarded(), rig.onboarded()
+    rig.report(busy, 100)
+    rig.wait(31 * DAY)
+    assert (levels(rig, quiet), levels(rig, busy)) == ((2, 3), (1, 4))
+
+
+@pytest.mark.parametrize(("ruling", "after"), [("dismissed", (2, 3)), ("mended", (2, 2))])
+def test_a_ruling_holds_until_it_happens_again(rig, camera, ruling, after):
+    rig.wait(DAY - rig.now() % DAY + 100)
+    load(rig, event(rig.now() - 60, "critical"))
+    rule(rig, ruling)
+    load(rig, event(rig.now() - 30, "critical"))
+    assert (levels(rig, camera), rig.has_access(camera)) == (after, True)
+    load(rig, event(rig.now() + 1, "critical"))
+    assert levels(rig, camera)[0] == 5
+
+
+def test_a_wrong_ruling_changes_nothing(rig, camera):
+    load(rig, event(rig.now()))
+    known, before = list_evidence(rig.deployment)[0].id, rig.dump()
+    with pytest.raises(NotFound):
+        rule(rig, "dismissed", known, "0000")
+    with pytest.raises(InvalidInput, match="cannot be confirmed"):
+        rule(rig, "confirmed", known)
+    assert rig.dump() == before
+
+
+def test_retention_keeps_blame_that_was_never_made_good(rig, camera):
+    load(rig, event(rig.now(), "high") + event(rig.now(), "high", OUTSIDE, ADDRESS))
+    rig.wait(130 * DAY)
+    retention = Retention(rig.deployment)
+    for _ in range(256):
+        retention.sweep()
+    assert [item.kind for item in list_evidence(rig.deployment)] == ["alert"]
+    assert rig.dump()["readings"] == []
+    assert rig.dump()["addresses"]
