@@ -206,8 +206,11 @@ def _accuracy(case: Case, runs: Sequence[Run]) -> Accuracy:
     summary = {name: mean_and_spread([each[name] for each in by_run]) for name in by_run[0]}
     alphas = [outcome.alpha for outcome in outcomes if outcome.alpha is not None]
     residuals = [truth - predicted for truth, predicted in pairs]
+    base, adapter, k = case
     return Accuracy(
-        *case,
+        base,
+        adapter,
+        k,
         **{name: mean for name, (mean, _) in summary.items()},
         spread={name: spread for name, (_, spread) in summary.items()},
         alpha=fmean(alphas) if alphas else None,

@@ -23,7 +23,7 @@ PROFILES = {
     "level of security earns 7 points in place of 4.",
     "health": "The same devices, judged more strictly: 12 points lower, with packet loss weighing four times "
     "as much.",
-    "vehicle": "Packet loss is twice as high, Beta(4, 6). It costs nothing up to 45%, and 20 points past that.",
+    "vehicle": "Packet loss doubles, to Beta(4, 6). It costs nothing up to 45%, and 20 points past that.",
 }
 CASES = len(PROFILES) * len(SAMPLE_COUNTS) * 2
 _CPU, _LOSS, _OS = (FEATURES.index(name) for name in ("cpu", "packet_loss", "os_freshness"))
