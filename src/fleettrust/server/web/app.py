@@ -17,8 +17,8 @@ from fleettrust.server.web.site import Site
 _GROUPS = (devices, onboarding, evidence, models, ledger, parties, tokens, service)
 API = [route for group in _GROUPS for route in group.route]
 
-_ABOUT = """Times are Unix seconds. A `device` is an id, the start of one, a name or a DID. A list's `next` is \
-the `cursor` of its following page. Errors are RFC 9457 problem details."""
+_ABOUT = """Times are Unix seconds. A `device` is an id, the start of one, a name or a DID. A list's `next` \
+is the `cursor` of its following page. Errors are RFC 9457 problem details."""
 
 
 def make_app(site: Site) -> ASGIApp:

@@ -31,7 +31,7 @@ class Overview(msgspec.Struct):
     held: int
     flagged: int
     distribution: list[dict[str, int]]
-    """For each band of five points from 0 up, how many devices have each decision. Revoked ones are left out."""
+    """For each band of five points from 0 up, how many devices have each decision, revoked aside."""
     causes: dict[str, int]
     """For devices that are untrusted or on probation, how many have each as their largest cost."""
     profiles: list[str]
@@ -84,7 +84,7 @@ def _causes(connection: Connection) -> dict[str, int]:
 
 def in_trouble(deployment: Deployment, limit: int) -> list[DeviceSummary]:
     """Those that wait for an operator, then those without trust. In each group the newest come first."""
-    groups = [_MARKED & (devices.c.decision != "revoked")]
+    groups: list[ColumnElement[bool]] = [_MARKED & (devices.c.decision != "revoked")]
     groups += [devices.c.decision == decision for decision in ("untrusted", "probation", "stale")]
     found: dict[str, DeviceSummary] = {}
     with deployment.database.read() as connection:

@@ -5,7 +5,7 @@ import heapq
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 from fastapi import Depends, FastAPI, Query, Response
@@ -75,8 +75,8 @@ class Route:
     def gives(self) -> Any:
         """The shape of the JSON answer, which is `Annotated[Response, Shape]` where it has headers too."""
         returned = self.handler.__annotations__["return"]
-        if get_origin(returned) is Annotated:
-            return get_args(returned)[1]
+        if hasattr(returned, "__metadata__"):
+            return returned.__metadata__[0]
         return None if returned is Response else returned
 
     def add_to(self, app: FastAPI) -> None:

@@ -18,7 +18,7 @@ route = Routes("evidence")
 class Ruling(Body):
     ruling: evidence.Ruling
     reason: str
-    items: Annotated[list[str], Meta(max_length=1000)] = []
+    items: Annotated[tuple[str, ...], Meta(max_length=1000)] = ()
     device: Annotated[str, Meta(description="All that stands against it, in place of items.")] | None = None
 
 

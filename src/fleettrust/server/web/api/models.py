@@ -40,7 +40,7 @@ class Label(Change):
 class Forget(Change):
     profile: str | None = None
     device: str | None = None
-    samples: list[Number] = []
+    samples: tuple[Number, ...] = ()
     base: bool = False
 
 

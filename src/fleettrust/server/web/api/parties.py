@@ -23,7 +23,7 @@ class NewOwner(Body):
 
 class TransferWanted(Body):
     to: str
-    devices: list[str] = []
+    devices: tuple[str, ...] = ()
     all_of: Annotated[str, Meta(description="Every device of this owner.")] | None = None
     seconds: Seconds = transfers.TRANSFER_SECONDS
 
