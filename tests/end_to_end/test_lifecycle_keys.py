@@ -49,7 +49,7 @@ def authorities(folder):
 
 def revoked(credential, now):
     document = json.loads(run("trust", "issuer").stdout)
-    keys = verification_keys(document["id"], document)
+    keys = verification_keys(document["id"], document, now)
     return is_revoked(verify_credential(credential, keys, now), run("trust", "status-list").stdout, keys, now)
 
 
@@ -137,12 +137,14 @@ def test_neither_a_reset_nor_a_rotation_sheds_history(live, use):
 
 def test_a_credential_renews_has_a_grace_and_lapses(live, use):
     use(live)
-    first = onboarded("device")
+    first = onboarded("device", "--level", 4, "--profile", "pump")
     live.wait(45 * 86_400)
     assert device("report", "device")["credential"] != first["credential"]
     live.wait(61 * 86_400)
     assert "lapsed" in refusal("device")
     assert onboarded("device", "--expires", "200d")["device"] == first["device"]
+    shown = run_json("devices", "show", first["device"])
+    assert (shown["inputs"]["security"]["value"], shown["device"]["profile"]) == (4, "pump")
 
 
 def test_devices_follow_the_servers_key(either_broker, use, tmp_path):

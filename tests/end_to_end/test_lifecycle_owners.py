@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from fleettrust.server.ssi import upkeep
+from fleettrust.identity.vc_jose import date_text
+from fleettrust.server.ssi import parties, upkeep
 from tests.server.test_did_resolver import WELL_KNOWN, answer, site
 from tests.support.commands import eventually, run, run_json
 
@@ -51,6 +52,11 @@ def owners():
     return {row["id"]: row["owner"] for row in run_json("devices", "list")}
 
 
+def terms(device):
+    shown = run_json("devices", "show", device)
+    return shown["inputs"]["security"]["value"], shown["device"]["profile"]
+
+
 def outsider(elsewhere, name):
     did = elsewhere("owner", "key", f"{name}.key")
     run("owner", "add", name, "--did", did)
@@ -76,6 +82,24 @@ def test_an_owner_elsewhere_pairs_and_invites(elsewhere):
     assert [
         (o["name"], o["devices"], o["key_in_home"]) for o in run_json("owner", "list") if o["did"] == did
     ] == [("ada", 2, False)]
+
+
+def test_a_term_that_is_left_out_stays_as_it_was(elsewhere):
+    _, signing = outsider(elsewhere, "ada")
+    did = run("device", "id", "--home", "device").stdout
+    for said, expected in (
+        (("--level", 4, "--profile", "pump"), (4, "pump")),
+        (("--name", "north"), (4, "pump")),
+        (("--level", 2), (2, "pump")),
+        (("--level", 1, "--profile", "default"), (1, "default")),
+    ):
+        elsewhere("owner", "sign", "pairing", did, *said, *signing)
+        run("owner", "submit", "signed")
+        device = onboard(address())["device"]
+        assert terms(device) == expected
+    invitation = elsewhere("owner", "sign", "invitation", "--replaces", device, "--out", "reset", *signing)
+    run("owner", "submit", "reset")
+    assert terms(onboard(invitation, "wiped")["device"]) == (1, "default")
 
 
 def test_a_strangers_signature_and_junk_are_not_taken(elsewhere, tmp_path):
@@ -162,7 +186,7 @@ def test_removing_an_owner_orphans_no_device(rig):
     assert not rig.deployment.home.holds(gone)
     assert "cancelled" in refusal(unused, "late")
     run("device", "report", "--home", "device")
-    assert run_json("devices", "show", kept["device"])["inputs"]["security"]["value"] == 3
+    assert terms(kept["device"]) == (3, "default")
 
     run("owner", "remove", "heir", "--revoke-devices")
     assert "revoked" in run("device", "report", "--home", "device", code=1).stderr
@@ -173,24 +197,15 @@ def test_a_manufacturer_vouches_up_to_the_owners_cap(elsewhere):
     maker = elsewhere("owner", "key", "maker.key")
     for name in "abc":
         did = run("device", "id", "--home", name).stdout
-        elsewhere(
-            "trust",
-            "voucher",
-            did,
-            "--level",
-            4,
-            "--profile",
-            "toy",
-            "--key",
-            "maker.key",
-            into=f"{name}.jwt",
-        )
+        vouched = ("--level", 4, "--profile", "toy", "--key", "maker.key")
+        elsewhere("trust", "voucher", did, *vouched, into=f"{name}.jwt")
     assert "not a manufacturer" in refusal(address(), "a", "--voucher", "a.jwt")
+    run("trust", "manufacturer", maker)
     run("trust", "manufacturer", maker, "--name", "acme", "--level", 3, "--profile", "pump")
     assert "another device" in refusal(address(), "a", "--voucher", "b.jwt")
-    shown = run_json("devices", "show", onboard(address(), "a", "--voucher", "a.jwt")["device"])
-    assert (shown["inputs"]["security"]["value"], shown["device"]["profile"]) == (3, "pump")
-    run("devices", "revoke", shown["device"]["id"])
+    device = onboard(address(), "a", "--voucher", "a.jwt")["device"]
+    assert terms(device) == (3, "pump")
+    run("devices", "revoke", device)
     assert "revoked" in refusal(address(), "a", "--voucher", "a.jwt")
 
     run("trust", "remove", "acme")
@@ -201,7 +216,7 @@ def test_a_manufacturer_vouches_up_to_the_owners_cap(elsewhere):
     assert "trust manufacturer" in run("owner", "submit", "signed", code=1).stderr
     run("trust", "manufacturer", maker, "--signed", "signed")
     device = onboard(address(), "b", "--voucher", "b.jwt")["device"]
-    assert owners()[device] == "ada"
+    assert (owners()[device], terms(device)) == ("ada", (2, "toy"))
     run("owner", "remove", "ada", "--revoke-devices")
     assert "no owner signs" in run("trust", "list").stdout
     assert "does not hold" in refusal(address(), "c", "--voucher", "c.jwt")
@@ -219,10 +234,11 @@ def test_a_did_web_owner_is_followed_through_a_change_of_key(elsewhere, site, mo
     publish("old.key")
     assert "not a registered owner" in submitted("old.key", code=1).stderr
     assert site.asked == []
-    monkeypatch.setattr("fleettrust.server.ssi.parties.REFRESH_SECONDS", 0)
+    monkeypatch.setattr(parties, "REFRESH_SECONDS", 0)
+    monkeypatch.setattr(parties, "RETRY_SECONDS", 0)
     run("owner", "add", "web", "--did", site.did, "--ca-file", site.ca_file)
-    site.pages.clear()
-    assert "kept" in json.loads(run("trust", "refresh", "--json", code=1).stdout)[site.did]
+    site.pages[WELL_KNOWN] = answer(status=503)
+    assert "keeps the keys" in json.loads(run("trust", "refresh", "--json", code=1).stdout)[site.did]
     submitted("old.key")
 
     publish("new.key")
@@ -232,9 +248,43 @@ def test_a_did_web_owner_is_followed_through_a_change_of_key(elsewhere, site, mo
     run("device", "onboard", address())
 
 
-def test_a_did_web_manufacturer_vouches(elsewhere, site):
-    site.pages[WELL_KNOWN] = answer(elsewhere("owner", "key", "maker.key", "--document", site.did).encode())
+@pytest.fixture
+def publish(elsewhere, site):
+    """Puts web.key in the site's document, with these further properties."""
+
+    def publishing(**properties):
+        document = json.loads(elsewhere("owner", "key", "web.key", "--document", site.did))
+        document["verificationMethod"][0].update(properties)
+        site.pages[WELL_KNOWN] = answer(json.dumps(document).encode())
+
+    return publishing
+
+
+@pytest.mark.parametrize("how", ["revoked", "leaked", "deactivated"])
+def test_a_did_web_manufacturer_vouches_unless_it_withdraws_its_only_key(elsewhere, site, publish, how):
+    publish()
     run("trust", "manufacturer", site.did, "--ca-file", site.ca_file)
+    if how == "deactivated":
+        site.pages.clear()
+    else:
+        publish(**({"revoked": date_text(0)} if how == "revoked" else {"publicKeyJwk": {"d": "AA"}}))
+    assert "no keys for now" in run("trust", "refresh", code=1).stdout
     did = run("device", "id", "--home", "device").stdout.strip()
-    elsewhere("trust", "voucher", did, "--key", "maker.key", "--as", site.did, "--expires", "1h")
-    assert onboard(address(), "device", "--voucher", "signed")["did"] == did
+    elsewhere("trust", "voucher", did, "--key", "web.key", "--as", site.did, "--expires", "1h", into="jwt")
+    assert "does not hold" in refusal(address(), "device", "--voucher", "jwt")
+    publish()
+    run("trust", "refresh")
+    assert onboard(address(), "device", "--voucher", "jwt")["did"] == did
+
+
+def test_a_did_web_key_expires_while_its_site_is_down(elsewhere, site, publish, rig):
+    publish(expires=date_text(int(rig.now()) + 3600))
+    run("owner", "add", "web", "--did", site.did, "--ca-file", site.ca_file)
+    site.pages[WELL_KNOWN] = answer(status=503)
+    signing = ("--key", "web.key", "--as", site.did, "--server", address())
+    early, late = elsewhere("owner", "sign", "invitation", "--count", 2, "--out", "both", *signing).split()
+    run("owner", "submit", "both")
+    onboard(early)
+    rig.wait(3600)
+    assert "not one of the owner's" in refusal(late, "late")
+    run("device", "report", "--home", "device")

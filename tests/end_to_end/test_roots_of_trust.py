@@ -77,5 +77,17 @@ def test_one_tpm_is_one_device(tpm, tpm_maker):
     again = run_json(*onboard(tpm, "wiped", "--replaces", first["device"]))
     assert (again["device"], security(again)["value"]) == (first["device"], 5)
     run("devices", "revoke", first["device"])
-    assert "This TPM belongs to" in run(*onboard(tpm, "wiped-again"), code=1).stderr
+    assert "is revoked" in run(*onboard(tpm, "wiped-again"), code=1).stderr
     run("ledger", "verify")
+
+
+def test_a_tpm_cannot_pass_for_two_with_its_other_endorsement_key(tpm, tpm_maker, monkeypatch):
+    run("trust", "tpm-root", tpm_maker.roots_file)
+    run("devices", "revoke", run_json(*onboard(tpm, "first"))["device"])
+    monkeypatch.delitem(pytest.importorskip("fleettrust.keys.tpm")._EK_INDICES, "EK-RSA2048")
+    assert security(run_json(*onboard(tpm, "second")))["value"] == 2
+
+    assert "Choose from" in run("trust", "tpm-root", tpm_maker.roots_file, "--ek", "ecc", code=1).stderr
+    run("trust", "tpm-root", tpm_maker.roots_file, "--ek", "secp384r1")
+    assert run_json("trust", "tpm-root", tpm_maker.roots_file)[0]["ek"] == ["secp384r1"]
+    assert security(run_json(*onboard(tpm, "second")))["value"] == 5

@@ -67,7 +67,7 @@ def test_a_device_credential_binds_the_key_and_is_the_same_each_time():
 
 
 def test_old_and_new_keys_both_sign_for_a_did_web():
-    keys = verification_keys(WEB, web_document(WEB, [ISSUER.public_key, OTHER.public_key]))
+    keys = verification_keys(WEB, web_document(WEB, [ISSUER.public_key, OTHER.public_key]), NOW)
     for signer in (ISSUER, OTHER):
         assert verify_credential(device_credential(signer, WEB), keys, NOW).issuer == WEB
     with pytest.raises(VerificationFailed, match="no known key"):
@@ -209,7 +209,7 @@ def test_another_jose_library_reads_our_credential_and_writes_a_voucher(algorith
         "credentialSubject": SUBJECT | {"securityLevel": 4, "profile": "pump"},
     }
     header = {"alg": algorithm, "typ": "vc+jwt", "kid": signing_key_id(WEB, public)}
-    keys = verification_keys(WEB, web_document(WEB, [public]))
+    keys = verification_keys(WEB, web_document(WEB, [public]), NOW)
     theirs = jwt.encode(header, claims, private, [algorithm])
     assert verify_voucher(theirs, keys, NOW) == Voucher(DEVICE.did, 4, "pump", WEB)
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from fleettrust.errors import FleettrustError, InvalidInput, VerificationFailed
 from fleettrust.identity.did import did_document, signing_key_id
-from fleettrust.identity.did_web import document_url, verification_keys, web_document
+from fleettrust.identity.did_web import document_url, key_expiries, verification_keys, web_document
 from fleettrust.identity.public_key import PublicKey
-from tests.identity.tokens import ALGORITHMS, json_values, new_signer
+from tests.identity.tokens import ALGORITHMS, NOW, json_values, new_signer
 
 DID = "did:web:maker.example"
 KEY, SECOND = new_signer("EdDSA").public_key, new_signer("ES384").public_key
@@ -85,7 +85,7 @@ def test_what_is_not_a_did_web(rest):
 
 def test_our_document_lists_each_key_under_the_id_that_it_signs_with():
     published = json.loads(json.dumps(web_document(DID, [KEY, SECOND, KEY])))
-    assert verification_keys(DID, published) == {signing_key_id(DID, key): key for key in (KEY, SECOND)}
+    assert verification_keys(DID, published, NOW) == {signing_key_id(DID, key): key for key in (KEY, SECOND)}
 
 
 def test_only_the_dids_own_usable_assertion_keys_count():
@@ -105,7 +105,7 @@ def test_only_the_dids_own_usable_assertion_keys_count():
         "assertionMethod": [f"{DID}#jwk", "#multi", "#rsa", "#revoked", f"{DID}.org#key", "#absent", inline],
     }
     expected = {f"{DID}#jwk": KEY, f"{DID}#multi": SECOND, f"{DID}#inline": KEY}
-    assert verification_keys(DID, document) == expected
+    assert verification_keys(DID, document, NOW) == expected
 
 
 @pytest.mark.parametrize(
@@ -115,15 +115,24 @@ def test_only_the_dids_own_usable_assertion_keys_count():
 def test_a_document_that_cannot_be_used_says_why(jwks, reason):
     methods = [{"id": "#key", "publicKeyJwk": jwk} for jwk in jwks]
     with pytest.raises(FleettrustError, match=reason):
-        verification_keys(DID, {"id": DID, "assertionMethod": methods})
+        verification_keys(DID, {"id": DID, "assertionMethod": methods}, NOW)
+
+
+def test_a_key_ends_when_it_expires():
+    method = {"id": "#key", "publicKeyJwk": KEY.jwk, "expires": "1970-01-01T01:01:00+01:00"}
+    document = {"id": DID, "assertionMethod": [method]}
+    assert key_expiries(DID, document) == {f"{DID}#key": 60}
+    assert verification_keys(DID, document, 59) == {f"{DID}#key": KEY}
+    with pytest.raises(InvalidInput, match="no key"):
+        verification_keys(DID, document, 60)
 
 
 def test_the_document_of_another_did_is_refused():
     with pytest.raises(VerificationFailed, match="describes"):
-        verification_keys(f"{DID}:other", web_document(DID, [KEY]))
+        verification_keys(f"{DID}:other", web_document(DID, [KEY]), NOW)
 
 
 @given(member=st.sampled_from(["id", "verificationMethod", "assertionMethod"]), value=json_values)
 def test_a_document_with_junk_is_refused(member, value):
     with pytest.raises(FleettrustError):
-        verification_keys(DID, web_document(DID, [KEY]) | {member: value})
+        verification_keys(DID, web_document(DID, [KEY]) | {member: value}, NOW)

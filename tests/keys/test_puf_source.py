@@ -1,3 +1,4 @@
+import os
 import shlex
 import sys
 
@@ -73,6 +74,12 @@ def test_a_bad_source_makes_no_key(tmp_path, settings, message):
     with pytest.raises(InvalidInput, match=message):
         did_of(tmp_path, **settings)
     assert not list(tmp_path.glob("key-1*"))
+
+
+def test_a_pipe_is_refused_and_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InvalidInput, match="is a pipe"):
+        did_of(tmp_path, puf_source=tmp_path / "pipe")
 
 
 def test_a_command_that_hangs_is_stopped(tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from fleettrust.identity.did import key_id, signing_key_id
 from fleettrust.identity.did_web import web_document
 from fleettrust.identity.signer import SeedSigner
 from fleettrust.server.certificates import create_authority, issue_certificate
-from fleettrust.server.ssi.did_resolver import MAX_DOCUMENT_BYTES, MAX_REDIRECTS, fetch_document, resolve_keys
+from fleettrust.server.ssi.did_resolver import MAX_DOCUMENT_BYTES, MAX_REDIRECTS, fetch_document, resolve
 from tests.identity.tokens import ALGORITHMS, NOW, new_signer
 
 MAKER = SeedSigner()
@@ -62,30 +62,30 @@ def site(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def resolve(site):
-    return resolve_keys(site.did, ca_file=site.ca_file)
+def keys_of(site):
+    return resolve(site.did, NOW, site.ca_file).keys
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_did_key_needs_no_network(algorithm):
     signer = new_signer(algorithm)
-    assert resolve_keys(signer.did) == {key_id(signer.did): signer.public_key}
+    assert resolve(signer.did, NOW).keys == {key_id(signer.did): signer.public_key}
 
 
 async def test_a_voucher_verifies_with_keys_fetched_from_inside_an_event_loop(site):
     voucher = issue_voucher(MAKER, issuer=site.did, did=SeedSigner().did, valid_from=NOW)
-    assert verify_voucher(voucher, resolve(site), NOW).issuer == site.did
+    assert verify_voucher(voucher, keys_of(site), NOW).issuer == site.did
 
 
 def test_a_moved_compressed_document_with_a_byte_order_mark_gives_the_same_keys(site):
     body = gzip.compress(b"\xef\xbb\xbf" + site.document)
     site.pages = {WELL_KNOWN: redirect("/moved"), "/moved": answer(body, header="Content-Encoding: gzip")}
-    assert resolve(site) == {signing_key_id(site.did, MAKER.public_key): MAKER.public_key}
+    assert keys_of(site) == {signing_key_id(site.did, MAKER.public_key): MAKER.public_key}
 
 
 def test_a_certificate_from_an_unknown_authority_is_refused(site):
     with pytest.raises(Unreachable, match="CERTIFICATE_VERIFY_FAILED"):
-        resolve_keys(site.did)
+        resolve(site.did, NOW)
     assert site.asked == []
 
 
@@ -93,7 +93,7 @@ def test_an_unusable_ca_file_is_named(site):
     for spoil in (lambda: site.ca_file.write_text("not PEM"), site.ca_file.unlink):
         spoil()
         with pytest.raises(InvalidInput, match=r"ca\.pem"):
-            resolve(site)
+            keys_of(site)
 
 
 @pytest.mark.parametrize(
@@ -113,13 +113,13 @@ def test_an_unusable_ca_file_is_named(site):
 def test_a_bad_answer_names_its_cause(site, reason, error, page):
     site.pages[WELL_KNOWN] = page
     with pytest.raises(error, match=reason):
-        resolve(site)
+        keys_of(site)
 
 
 def test_redirects_are_counted(site):
     site.pages[WELL_KNOWN] = redirect(WELL_KNOWN)
     with pytest.raises(InvalidInput, match="redirects more than"):
-        resolve(site)
+        keys_of(site)
     assert len(site.asked) == 1 + MAX_REDIRECTS
 
 

@@ -27,7 +27,7 @@ from fleettrust.server.ledger.verification import verify_ledger
 from fleettrust.server.setup import server_did
 from fleettrust.server.ssi import publications
 from fleettrust.server.ssi.authority import renew_tls, rotate_ca
-from fleettrust.server.ssi.did_resolver import resolve_keys
+from fleettrust.server.ssi.did_resolver import resolve
 from fleettrust.server.ssi.invitations import address_card, pair
 from fleettrust.server.ssi.owners import add_owner, owner_key
 from fleettrust.server.ssi.publications import issuer_document, status_list
@@ -45,7 +45,10 @@ def credential(device):
 def revoked(rig, token):
     """As a verifier asks, who has only the credential."""
     issuer = claimed_issuer(token)
-    keys = verification_keys(WEB, issuer_document(rig.deployment)) if issuer == WEB else resolve_keys(issuer)
+    if issuer == WEB:
+        keys = verification_keys(WEB, issuer_document(rig.deployment), rig.now())
+    else:
+        keys = resolve(issuer, rig.now()).keys
     held = verify_credential(token, keys, rig.now())
     query = parse_qs(urlsplit(listed(held.status)[0]["statusListCredential"]).query)
     return is_revoked(held, status_list(rig.deployment, *query.get("list", [])), keys, rig.now())

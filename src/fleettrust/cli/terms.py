@@ -17,9 +17,11 @@ _LARGEST_SIGNED_BYTES = 256 * 2**20
 
 _OPTIONS = (
     click.option("--name", help="What to call the device."),
-    click.option("--profile", help="Its kind, which can have samples of its own.  [default: default]"),
+    click.option("--profile", help="Its kind, which can have samples of its own."),
     click.option(
-        "--level", type=click.IntRange(1, 4), help="The security level that you vouch for.  [default: 2]"
+        "--level",
+        type=click.IntRange(1, 4),
+        help="The security level that you vouch for.  [default: 2, or as the device has it]",
     ),
     click.option(
         "--replaces", metavar="DEVICE", help="After a factory reset: the record that it takes over."

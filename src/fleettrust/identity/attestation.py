@@ -102,6 +102,14 @@ def verify_evidence(evidence: TpmEvidence, key: PublicKey, roots: Sequence[bytes
     return b64(hashlib.sha256(ek.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)).digest())
 
 
+def endorsement_kind(evidence: TpmEvidence) -> str:
+    """Such as rsa2048. A TPM has one hardware identity for each kind of endorsement key that it holds."""
+    from fleettrust.identity.attestation_chain import endorsement_key
+    from fleettrust.identity.attestation_tpm import ek_kind
+
+    return ek_kind(endorsement_key(_field(evidence.ek_certificate)))
+
+
 def make_challenge(evidence: TpmEvidence, secret: bytes) -> TpmChallenge:
     """Seal `secret` so that only a TPM with both the endorsement key and the attestation key opens it.
 

@@ -7,10 +7,11 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
-from fleettrust.errors import InvalidInput, VerificationFailed
+from fleettrust.errors import InvalidInput, NotFound, VerificationFailed
 from fleettrust.identity.did import document_listing, signing_key_id
 from fleettrust.identity.encoding import convert
 from fleettrust.identity.public_key import PublicKey
+from fleettrust.identity.vc_jose import Moment
 
 _LONGEST_DID = 512
 # The last label begins with a letter, which rules out every spelling of an IP address, as the method does.
@@ -26,6 +27,7 @@ class _Method(Struct, rename="camel"):
     public_key_jwk: dict[str, Any] | None = None
     public_key_multibase: str = ""
     revoked: str | None = None
+    expires: Moment | None = None
 
 
 class _Document(Struct, rename="camel"):
@@ -55,8 +57,26 @@ def web_document(did: str, keys: Iterable[PublicKey]) -> dict[str, Any]:
     return document_listing(did, {signing_key_id(did, key): key for key in keys}, ["assertionMethod"])
 
 
-def verification_keys(did: str, document: object) -> dict[str, PublicKey]:
+def verification_keys(did: str, document: object, now: float) -> dict[str, PublicKey]:
     """The keys that may sign for `did`, by absolute id. Kinds of key that we cannot use are passed over."""
+    methods = _assertion_methods(did, document)
+    keys = {kid: key for kid, method in methods.items() if (key := _usable_key(method, now))}
+    if not keys:
+        raise NotFound(
+            f"The document of {did[:80]!r} has no key that can sign credentials",
+            "List an Ed25519, P-256, P-384 or P-521 key under assertionMethod, as a JWK or a Multikey, "
+            "that is neither revoked nor expired.",
+        )
+    return keys
+
+
+def key_expiries(did: str, document: object) -> dict[str, float]:
+    """When each key that has an `expires` ends. Whoever keeps the keys must keep these too."""
+    methods = _assertion_methods(did, document)
+    return {kid: method.expires.timestamp() for kid, method in methods.items() if method.expires}
+
+
+def _assertion_methods(did: str, document: object) -> dict[str, _Method]:
     parsed = convert(document, _Document, "The DID document")
     if parsed.id != did:
         raise VerificationFailed(f"The document of {did[:80]!r} describes {parsed.id[:80]!r} instead")
@@ -69,27 +89,18 @@ def verification_keys(did: str, document: object) -> dict[str, PublicKey]:
         if isinstance(method, _Method) and methods.setdefault(absolute(method.id), method) != method:
             raise InvalidInput(f"The DID document gives two keys the id {method.id[:120]!r}")
 
-    keys = {}
-    for entry in parsed.assertion_method:
-        kid = absolute(entry if isinstance(entry, str) else entry.id)
-        # A key listed under another DID's name would let this document speak for that DID.
-        if kid.startswith(f"{did}#") and kid in methods and (key := _usable_key(methods[kid])):
-            keys[kid] = key
-    if not keys:
-        raise InvalidInput(
-            f"The document of {did[:80]!r} has no key that can sign credentials",
-            "List an Ed25519, P-256, P-384 or P-521 key under assertionMethod, as a JWK or a Multikey.",
-        )
-    return keys
+    kids = (absolute(entry if isinstance(entry, str) else entry.id) for entry in parsed.assertion_method)
+    # A key listed under another DID's name would let this document speak for that DID.
+    return {kid: methods[kid] for kid in kids if kid.startswith(f"{did}#") and kid in methods}
 
 
-def _usable_key(method: _Method) -> PublicKey | None:
+def _usable_key(method: _Method, now: float) -> PublicKey | None:
     jwk = method.public_key_jwk
     if jwk and "d" in jwk:
         raise VerificationFailed(
             f"The DID document publishes the private key of {method.id[:120]!r}", "Replace that key."
         )
-    if method.revoked:
+    if method.revoked or (method.expires and method.expires.timestamp() <= now):
         return None
     try:
         return PublicKey.from_jwk(jwk) if jwk else PublicKey.from_multikey(method.public_key_multibase)

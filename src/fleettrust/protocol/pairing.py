@@ -29,10 +29,13 @@ ATTESTED_LEVEL = 5
 
 
 class Terms(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """What the owner says of the device. The device itself has no say in these."""
+    """What the owner says of the device. The device itself has no say in these.
 
-    profile: Annotated[str, Meta(min_length=1, max_length=64)] = DEFAULT_PROFILE
-    level: Annotated[int, Meta(ge=1, lt=ATTESTED_LEVEL)] = DEFAULT_LEVEL
+    A profile, level or name that is left out stays as the record has it, or takes a newcomer's default.
+    """
+
+    profile: Annotated[str, Meta(min_length=1, max_length=64)] = ""
+    level: Annotated[int, Meta(ge=1, lt=ATTESTED_LEVEL)] = 0
     name: Annotated[str, Meta(max_length=200)] = ""
     replaces: DeviceId | None = None
     """After a factory reset: the record that the new DID takes over, history and all."""
@@ -85,7 +88,7 @@ class OwnerKey:
 
 
 def checked_terms(**fields: Any) -> Terms:
-    """What is None takes its default."""
+    """What is None is left out."""
     try:
         return msgspec.convert({name: value for name, value in fields.items() if value is not None}, Terms)
     except msgspec.ValidationError as error:

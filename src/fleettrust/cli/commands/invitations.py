@@ -31,7 +31,7 @@ def list_(owner: str | None, limit: int | None, home: Path, as_json: bool) -> No
     print_table(
         ("id", "kind", "owner", "expires", "name", "profile", "level", "replaces"),
         (
-            (w.id, w.kind, w.owner, moment(w.expires), t.name, t.profile, t.level, t.replaces)
+            (w.id, w.kind, w.owner, moment(w.expires), t.name, t.profile, t.level or None, t.replaces)
             for w in waiting
             for t in [w.terms]
         ),

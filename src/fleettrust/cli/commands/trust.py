@@ -34,15 +34,22 @@ def command() -> None:
 
 @command.command("tpm-root")
 @click.argument("file", type=INPUT_FILE)
+@click.option(
+    "--ek",
+    "kinds",
+    multiple=True,
+    metavar="KIND",
+    help="For TPMs without an rsa2048 endorsement key: the kind to take instead, such as secp256r1.",
+)
 @home_option
 @json_option
-def tpm_root(file: Path, home: Path, as_json: bool) -> None:
+def tpm_root(file: Path, kinds: tuple[str, ...], home: Path, as_json: bool) -> None:
     """Trust the CA certificates of a TPM maker, in PEM or DER. A key in such a TPM earns level 5."""
     from fleettrust.server.ssi.trust import LARGEST_ROOTS_BYTES, trust_tpm_roots
 
     with file.open("rb") as opened:
         content = opened.read(LARGEST_ROOTS_BYTES + 1)
-    _show(trust_tpm_roots(open_deployment(home), content, by=BY_CLI), as_json)
+    _show(trust_tpm_roots(open_deployment(home), content, kinds, by=BY_CLI), as_json)
 
 
 @command.command()
@@ -148,7 +155,7 @@ def refresh(home: Path, as_json: bool) -> None:
         try:
             outcomes[did] = "changed" if refresh_keys(deployment, did, by=BY_CLI) else "unchanged"
         except FleettrustError as error:
-            outcomes[did] = f"kept, after a failure: {error}"
+            outcomes[did] = str(error)
     print_json(outcomes) if as_json else print_table(("DID", "keys"), outcomes.items())
     if set(outcomes.values()) - {"changed", "unchanged"}:
         raise SystemExit(1)
@@ -177,5 +184,13 @@ def issuer(home: Path) -> None:
 
 
 def _show(anchors: Sequence["Anchor"], as_json: bool) -> None:
-    rows = ((a.kind, a.id, a.owner, a.level, moment(a.expires) or "no owner signs", a.name) for a in anchors)
-    print_json(anchors) if as_json else print_table(("kind", "id", "owner", "level", "expires", "name"), rows)
+    if as_json:
+        print_json(anchors)
+        return
+    print_table(
+        ("kind", "id", "owner", "level", "ek", "expires", "name"),
+        (
+            (a.kind, a.id, a.owner, a.level, ",".join(a.ek), moment(a.expires) or "no owner signs", a.name)
+            for a in anchors
+        ),
+    )

@@ -35,7 +35,10 @@ def readouts(settings: RootSettings) -> Iterator[bytes]:
 
 def _files(source: Path) -> list[Path]:
     if source.is_fifo():
-        return [source]  # a second read would wait for a writer that has gone
+        raise InvalidInput(
+            f"{source} is a pipe, and the read-out is needed each time that the device signs",
+            "Save it in a file on a RAM file system, or use --puf-command.",
+        )
     if not source.is_dir():
         return [source] * _READS
     files = [file for file in source.iterdir() if file.is_file() and not file.name.startswith(".")]

@@ -16,6 +16,7 @@ from fleettrust.protocol.messages import Refused
 from fleettrust.protocol.pairing import DEFAULT_LEVEL, DEFAULT_PROFILE, PAIRING_TYPE, Pairing, Terms
 from fleettrust.server.deployment import Change, Trusted
 from fleettrust.server.onboarding.authentication import SignedRequest
+from fleettrust.server.ssi.parties import in_force
 from fleettrust.server.store.database import upsert
 from fleettrust.server.store.devices import Device
 from fleettrust.server.store.parties import CANCELLED
@@ -75,8 +76,26 @@ class Claims:
         rows = self.change.connection.execute(select(pairings).where(pairings.c.subject.in_(subjects)))
         return {row[0]: StoredPairing(*row) for row in rows}
 
+    @cached_property
+    def _trusted(self) -> Trusted:
+        return in_force(self.change.connection, self.change.trusted, self.change.now)
+
     def find(self, signed: SignedRequest, device: Device | None) -> Claim | None:
         """A newcomer must have a claim. A known device has one only if its owner paired it anew."""
+        claim = self._owners_word(signed, device)
+        if claim is None:
+            return None
+        terms = claim.terms
+        record = next(self.change.devices.having("id", [terms.replaces]), None) if terms.replaces else device
+        complete = msgspec.structs.replace(
+            terms,
+            profile=terms.profile or (record.profile if record else DEFAULT_PROFILE),
+            level=terms.level or (record.vouched_level if record else DEFAULT_LEVEL),
+            simulated=record.simulated if record else terms.simulated,
+        )
+        return claim._replace(terms=complete)
+
+    def _owners_word(self, signed: SignedRequest, device: Device | None) -> Claim | None:
         # 1. The single-use invitation that it holds.
         if signed.invitation_did:
             stored = self._stored.get(signed.invitation_did)
@@ -120,7 +139,7 @@ class Claims:
 
     def _verified(self, stored: StoredPairing) -> Claim:
         try:
-            owner, pairing = verify_pairing(stored.token, self.change.trusted, self.change.now)
+            owner, pairing = verify_pairing(stored.token, self._trusted, self.change.now)
         except (InvalidInput, VerificationFailed) as error:
             raise Refused("invitation", error.cause, _ASK_AGAIN) from None
         if (pairing.sub, pairing.kind) != (stored.subject, stored.kind):
@@ -129,7 +148,7 @@ class Claims:
 
     def _vouched(self, text: str, did: str) -> Claim:
         try:
-            maker = self.change.trusted.manufacturers.get(claimed_issuer(text))
+            maker = self._trusted.manufacturers.get(claimed_issuer(text))
             stored = self._stored.get(maker.did) if maker else None
             if maker is None or stored is None or stored.kind != "manufacturer" or stored.used_by:
                 raise VerificationFailed("Its issuer is not a manufacturer that the operator trusts")
@@ -141,9 +160,6 @@ class Claims:
                 "uninvited", f"The voucher does not hold. {error.cause}", "Use an invitation."
             ) from None
         owner, allowed, *_ = self._verified(stored)
-        level = min(voucher.level or DEFAULT_LEVEL, allowed.level)
+        level = min(voucher.level or DEFAULT_LEVEL, allowed.level or DEFAULT_LEVEL)
         # A profile chooses the samples that a device is judged by, so the owner's choice comes first.
-        profile = (
-            voucher.profile if voucher.profile and allowed.profile == DEFAULT_PROFILE else allowed.profile
-        )
-        return Claim(owner, Terms(profile, level), stored, text)
+        return Claim(owner, Terms(allowed.profile or voucher.profile or "", level), stored, text)

@@ -5,13 +5,13 @@ import ssl
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
 from fleettrust.errors import InvalidInput, NotFound, Unreachable
 from fleettrust.identity.did import key_id
-from fleettrust.identity.did_web import document_url, verification_keys
+from fleettrust.identity.did_web import document_url, key_expiries, verification_keys
 from fleettrust.identity.encoding import gunzip, parse_json
 from fleettrust.identity.public_key import PublicKey
 
@@ -22,11 +22,20 @@ MAX_REDIRECTS = 3
 _HEADERS = {"Accept": "application/did+json, application/json, */*;q=0.1", "Accept-Encoding": "gzip"}
 
 
-def resolve_keys(did: str, *, ca_file: Path | str | None = None) -> dict[str, PublicKey]:
-    """The keys that may sign for `did`, by `kid`. `ca_file` takes the place of the public CAs."""
+class Resolved(NamedTuple):
+    keys: dict[str, PublicKey]
+    """Those that may sign for the DID now, by `kid`."""
+    expiries: dict[str, float]
+    ca_file: str | None
+
+
+def resolve(did: str, now: float, ca_file: Path | str | None = None) -> Resolved:
+    """`ca_file` takes the place of the public CAs. A did:web uses the network, so hold no transaction."""
     if did.startswith("did:key:"):
-        return {key_id(did): PublicKey.from_multikey(did.removeprefix("did:key:"))}
-    return verification_keys(did, fetch_document(did, ca_file=ca_file))
+        return Resolved({key_id(did): PublicKey.from_multikey(did.removeprefix("did:key:"))}, {}, None)
+    ca_file = str(Path(ca_file).absolute()) if ca_file else None
+    document = fetch_document(did, ca_file=ca_file)
+    return Resolved(verification_keys(did, document, now), key_expiries(did, document), ca_file)
 
 
 def fetch_document(

@@ -43,13 +43,11 @@ class Waiting(msgspec.Struct):
 
 
 def terms_for(deployment: Deployment, replaces: str | None = None, **fields: Any) -> Terms:
-    """Checked terms. What is None takes its default or, with `replaces`, stays as that device has it."""
-    given = {name: value for name, value in fields.items() if value is not None}
-    if replaces:
-        with deployment.database.read() as connection:
-            old = find_device(connection, replaces)
-        given = {"replaces": old.id, "profile": old.profile, "level": old.vouched_level} | given
-    return checked_terms(**given)
+    """Checked terms, where `replaces` may be any reference to a device."""
+    if not replaces:
+        return checked_terms(**fields)
+    with deployment.database.read() as connection:
+        return checked_terms(replaces=find_device(connection, replaces).id, **fields)
 
 
 def invite(

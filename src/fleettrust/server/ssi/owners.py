@@ -10,7 +10,8 @@ from fleettrust.identity.signer import SeedSigner
 from fleettrust.protocol.pairing import OwnerKey
 from fleettrust.server.actions import revoke_device
 from fleettrust.server.deployment import Deployment, Trusted
-from fleettrust.server.ssi.parties import dismiss, enrol, read_trusted, resolved
+from fleettrust.server.ssi.did_resolver import resolve
+from fleettrust.server.ssi.parties import dismiss, enrol, read_trusted
 from fleettrust.server.store.parties import Party, cancel_unused
 from fleettrust.server.store.schema import devices, pairings
 
@@ -31,10 +32,11 @@ def add_owner(
 ) -> Owner:
     """Register the holder of `did` or, without one, an owner with a new key that is kept in the home."""
     signer = SeedSigner()
-    party = resolved(deployment, name, signer.did if did is None else did.strip(), "owner", ca_file)
+    did = signer.did if did is None else did.strip()
+    resolved = resolve(did, deployment.clock(), ca_file)
     with deployment.change(by) as change:
-        enrol(change, party, ca_file)
-        if did is None:
+        party = enrol(change, name, did, "owner", resolved)
+        if did == signer.did:
             deployment.home.keep(signer)
     return _described(deployment, party, 0)
 

@@ -12,7 +12,7 @@ from fleettrust.protocol.transfer import Transfer, draft_transfer, read_transfer
 from fleettrust.server.deployment import Change, Deployment
 from fleettrust.server.judging.standing import DAY
 from fleettrust.server.ssi.owners import find_owner, owner_key
-from fleettrust.server.ssi.parties import read_trusted
+from fleettrust.server.ssi.parties import in_force, read_trusted
 from fleettrust.server.store.database import in_chunks
 from fleettrust.server.store.devices import find_device
 from fleettrust.server.store.parties import cancel_unused
@@ -89,8 +89,9 @@ def submit_transfer(deployment: Deployment, signatures: Sequence[str], *, by: st
 
 def _check_signatures(change: Change, agreed: Transfer, signatures: Sequence[str]) -> None:
     tokens = {token.signer: token for token in map(Jws.parse, signatures)}
+    owners = in_force(change.connection, change.trusted, change.now).owners
     for did in (agreed.giver, agreed.taker):
-        owner = change.trusted.owners.get(did)
+        owner = owners.get(did)
         if owner is None:
             raise VerificationFailed(
                 f"{did} is not a registered owner", "Add it with `fleettrust owner add`."

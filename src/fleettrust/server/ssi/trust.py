@@ -1,5 +1,6 @@
 """Whose word the operator takes in advance: the makers of TPMs, and manufacturers who vouch for devices."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -9,16 +10,18 @@ from cryptography.hazmat.primitives import hashes, serialization
 from sqlalchemy import select
 
 from fleettrust.errors import InvalidInput, NotFound
-from fleettrust.identity.attestation_chain import load_authorities, load_certificates
-from fleettrust.protocol.pairing import Terms, read_pairing
+from fleettrust.identity.attestation_chain import load_authorities
+from fleettrust.identity.attestation_tpm import EK_TEMPLATES
+from fleettrust.protocol.pairing import DEFAULT_LEVEL, Terms, read_pairing
 from fleettrust.server.deployment import Deployment
 from fleettrust.server.judging.standing import DAY
+from fleettrust.server.onboarding.hardware import USUAL_EK, read_ek_kinds, write_tpm_roots
 from fleettrust.server.onboarding.ownership import verify_pairing
+from fleettrust.server.ssi.did_resolver import resolve
 from fleettrust.server.ssi.invitations import sign_pairings, store_pairings
-from fleettrust.server.ssi.parties import dismiss, enrol, note_ca_file, read_trusted, resolved, take_keys
+from fleettrust.server.ssi.parties import dismiss, enrol, read_trusted, take_keys
 from fleettrust.server.store.parties import cancel_unused
 from fleettrust.server.store.schema import pairings
-from fleettrust.server.store.settings import write_setting
 
 STANDING_SECONDS = 3650 * DAY
 LARGEST_ROOTS_BYTES = 8 * 2**20
@@ -33,21 +36,30 @@ class Anchor(msgspec.Struct):
     """None for a manufacturer for whom no owner's signature stands."""
     owner: str | None = None
     level: int | None = None
+    ek: Sequence[str] = ()
+    """The kinds of endorsement key that a TPM root may certify."""
 
 
-def trust_tpm_roots(deployment: Deployment, content: bytes, *, by: str) -> list[Anchor]:
-    """Trust each CA certificate in `content`, which is PEM or DER."""
+def trust_tpm_roots(
+    deployment: Deployment, content: bytes, ek_kinds: Sequence[str] = (), *, by: str
+) -> list[Anchor]:
+    """Trust each CA certificate in `content`, which is PEM or DER. Without `ek_kinds`, those stay as set."""
+    if unknown := set(ek_kinds) - EK_TEMPLATES.keys():
+        raise InvalidInput(
+            f"{min(unknown)[:40]!r} is no kind of endorsement key", f"Choose from {', '.join(EK_TEMPLATES)}."
+        )
     if len(content) > LARGEST_ROOTS_BYTES:
         raise InvalidInput(f"The certificates take more than {LARGEST_ROOTS_BYTES:,} bytes")
-    given = {c.public_bytes(serialization.Encoding.PEM).decode(): _root(c) for c in load_authorities(content)}
+    pems = [each.public_bytes(serialization.Encoding.PEM).decode() for each in load_authorities(content)]
     with deployment.change(by) as change:
-        known = change.trusted.tpm_roots
-        if new := [pem for pem in given if pem not in known]:
-            write_setting(change.connection, "tpm_roots", known + new)
-            change.trust_changed()
-            ids = [given[pem].id for pem in new]
-            change.record("tpm-root", f"TPM roots were added: {len(new)}", evidence={"roots": ids})
-    return list(given.values())
+        known = read_ek_kinds(change.connection, change.trusted)
+        given = {pem: sorted(set(ek_kinds)) or known.get(pem, [USUAL_EK]) for pem in pems}
+        anchors = [_root(pem, kinds) for pem, kinds in given.items()]
+        if known | given != known:
+            write_tpm_roots(change, known | given)
+            evidence = {"roots": {anchor.id: anchor.ek for anchor in anchors}}
+            change.record("tpm-root", f"TPM roots were trusted: {len(given)}", evidence=evidence)
+    return anchors
 
 
 def trust_manufacturer(
@@ -71,13 +83,15 @@ def trust_manufacturer(
     signer, pairing = verify_pairing(token, read_trusted(deployment), int(deployment.clock()))
     if (pairing.kind, pairing.sub) != ("manufacturer", did):
         raise InvalidInput(f"The owner's signature is not for the manufacturer {did[:200]}")
-    maker = resolved(deployment, name or did, did, "manufacturer", ca_file)
+    resolved = resolve(did, deployment.clock(), ca_file)
     with deployment.change(by) as change:
-        if did in change.trusted.manufacturers:
-            note_ca_file(change, did, ca_file)
-            take_keys(change, did, maker.keys)
+        known = change.trusted.manufacturers.get(did)
+        if known and name in (None, known.name):
+            take_keys(change, did, resolved)
         else:
-            enrol(change, maker, ca_file)
+            if known:
+                dismiss(change, known)
+            enrol(change, name or did, did, "manufacturer", resolved)
         store_pairings(change, [token], [(signer, pairing)])
     return next(anchor for anchor in list_anchors(deployment) if anchor.id == did)
 
@@ -89,9 +103,10 @@ def list_anchors(deployment: Deployment) -> list[Anchor]:
     with deployment.database.read() as connection:
         for row in connection.execute(standing):
             if row.kind == "manufacturer" and row.owner in trusted.owners:
-                maker, level = makers[row.subject], read_pairing(row.token).terms.level
+                maker, level = makers[row.subject], read_pairing(row.token).terms.level or DEFAULT_LEVEL
                 maker.expires, maker.owner, maker.level = row.expires, trusted.owners[row.owner].name, level
-    return [*makers.values(), *map(_stored_root, trusted.tpm_roots)]
+        roots = read_ek_kinds(connection, trusted)
+    return [*makers.values(), *(_root(pem, kinds) for pem, kinds in roots.items())]
 
 
 def remove_anchor(deployment: Deployment, reference: str, *, by: str) -> Anchor:
@@ -107,17 +122,14 @@ def remove_anchor(deployment: Deployment, reference: str, *, by: str) -> Anchor:
             cancel_unused(change.connection, pairings.c.subject == maker.did)
             dismiss(change, maker)
         else:
-            kept = [pem for pem in change.trusted.tpm_roots if _stored_root(pem).id != anchor.id]
-            write_setting(change.connection, "tpm_roots", kept)
-            change.trust_changed()
+            roots = read_ek_kinds(change.connection, change.trusted)
+            write_tpm_roots(change, {pem: ek for pem, ek in roots.items() if _root(pem, ek).id != anchor.id})
             change.record("tpm-root", "a TPM root was removed", evidence={"roots": [anchor.id]})
     return anchor
 
 
-def _stored_root(pem: str) -> Anchor:
-    return _root(load_certificates(pem.encode())[0])
-
-
-def _root(certificate: x509.Certificate) -> Anchor:
+def _root(pem: str, ek_kinds: Sequence[str]) -> Anchor:
+    certificate = x509.load_pem_x509_certificate(pem.encode())
     fingerprint, ends = certificate.fingerprint(hashes.SHA256()).hex(), certificate.not_valid_after_utc
-    return Anchor("tpm-root", fingerprint[:20], certificate.subject.rfc4514_string(), int(ends.timestamp()))
+    name = certificate.subject.rfc4514_string()
+    return Anchor("tpm-root", fingerprint[:20], name, int(ends.timestamp()), ek=ek_kinds)
