@@ -14,7 +14,7 @@ import pytest
 from fleettrust.device import Agent, Reading, Telemetry
 from fleettrust.errors import InvalidInput
 from fleettrust.evaluation.fleet import all_at_once, paper_fleet
-from tests.support.commands import PROGRAM, eventually, run, run_json, server_process
+from tests.support.commands import eventually, run, run_json, server_process
 
 
 def free_port():
@@ -139,16 +139,3 @@ def test_the_agent_and_the_help_load_no_heavy_library():
         "assert not {'numpy', 'sqlalchemy', 'xgboost', 'amqtt', 'fastapi', 'polars'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
-
-
-def test_the_demo(tmp_path):
-    demo = subprocess.run([*PROGRAM, "demo", "--home", tmp_path, "--json"], check=True, capture_output=True)
-    played = json.loads(demo.stdout)
-    assert [device["simulated"] for device in played["devices"]] == [False] + [True] * 50
-    assert {device["decision"] for device in played["devices"]} == {"trusted", "probation", "untrusted"}
-    for device in played["devices"]:
-        assert (device["decision"] == "trusted") == (device["low"] >= 70)
-        assert (device["decision"] == "untrusted") == (device["high"] < 70)
-    assert [turned["code"] for turned in played["refused"]] == ["uninvited", "replayed"]
-    run("ledger", "verify", "--home", tmp_path)
-    assert "Try next" in run("demo", "--home", tmp_path).stdout

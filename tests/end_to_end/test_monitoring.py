@@ -26,9 +26,10 @@ def test_a_hijacked_device_is_cut_off_mended_and_readmitted(either_broker):
     assert [(step.decision, step.risk, step.connection) for step in played.steps] == [
         ("trusted", 2, "open"),
         ("trusted", 2, "open"),
+        ("trusted", 2, "open"),
         ("untrusted", 5, "closed by the broker"),
         ("untrusted", 5, "refused"),
-        ("untrusted", 5, "none"),
+        ("untrusted", 5, "refused"),
         ("trusted", 2, "open"),
     ]
     shown = run("devices", "show", "camera", "--home", rig.home).stdout

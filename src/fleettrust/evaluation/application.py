@@ -46,6 +46,13 @@ class Application:
     def receive(self) -> tuple[str, bytes]:
         return _next(self.messages, "deliver a message")
 
+    def echoes(self, topic: str) -> bool:
+        """Whether it may subscribe there, and then hears what it publishes."""
+        if not self.subscribe(topic):
+            return False
+        self.publish(topic, b"echo")
+        return self.receive() == (topic, b"echo")
+
 
 @contextmanager
 def logged_in(login: Mapping[str, Any]) -> Iterator[Application]:

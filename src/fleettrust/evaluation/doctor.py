@@ -152,10 +152,8 @@ def _cut_off(deployment: Deployment, agent: Agent) -> float:
     login, remedy = asdict(agent.broker_login()), "Check the broker's configuration and the server's log."
     own, other = f"{login['topic_prefix']}probe", f"{APPLICATION_ROOT}/#"
     with logged_in(login) as probe:
-        if probe.subscribe(other) or not probe.subscribe(own):
+        if probe.subscribe(other) or not probe.echoes(own):
             raise VerificationFailed("The broker does not keep a device to its own topics", remedy)
-        probe.publish(own, b"probe")
-        probe.receive()
         actions.revoke(deployment, [login["username"]], "the probe is done", by=_BY)
         started = perf_counter()
         if not probe.disconnected.wait(_PROBE_SECONDS):

@@ -59,7 +59,8 @@ def sway(praise: bool, owners: int, devices_each: int, honest_owners: int, trial
 
 def on_off(every_days: int, days: int = 180) -> OnOff:
     """A device that causes a high alert at this interval, and between them reports clean and is praised."""
-    device, alerts, hours, with_access = _device(), [], [], 0
+    device, alerts, with_access = _device(), [], 0
+    hours: list[tuple[int, int]] = []
     for hour in range(days * 24):
         now = hour * _HOUR
         if hour % (every_days * 24) == 0:

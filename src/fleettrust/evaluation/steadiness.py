@@ -74,7 +74,8 @@ def decisions(
     for ram in rams:
         distinct[:, _RAM] = ram
         opinions = model.assess(distinct, reasons=False).decision[order.ravel()].tolist()
-        device, stood = _newcomer(), []
+        device = _newcomer()
+        stood: list[Decision] = []
         for opinion in cast(list[Decision], [DECISIONS[index] for index in opinions]):
             if not stood or is_confirmed(device, opinion, confirm):
                 device.scored, device.streak = opinion, 0

@@ -2,7 +2,10 @@
 
 import shlex
 import shutil
+import signal
 import sys
+import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +16,8 @@ from fleettrust.cli.options import FOLDER, json_option
 from fleettrust.cli.output import log_to_stderr, print_json, print_table, working
 
 if TYPE_CHECKING:
+    from fleettrust.evaluation.demo.adaptation import Adaptation
+    from fleettrust.evaluation.demo.hijack import Hijacked
     from fleettrust.evaluation.demo.play import Played
 
 
@@ -30,23 +35,52 @@ if TYPE_CHECKING:
     default=user_data_path("fleettrust") / "demo",
     help="The demo's folder. An earlier demo in it is replaced; any other deployment is left alone.",
 )
+@click.option("--serve", is_flag=True, help="Then keep the fleet running, with its console, until Ctrl-C.")
+@click.option(
+    "--http-port",
+    type=click.IntRange(0, 65535),
+    help="The console's port, with --serve.  [default: a free one]",
+)
 @json_option
-def command(broker: str, ledger: str, home: Path, as_json: bool) -> None:
-    """Onboard this machine and 50 simulated devices, over MQTT with TLS on loopback."""
+def command(broker: str, ledger: str, home: Path, serve: bool, http_port: int | None, as_json: bool) -> None:
+    """Onboard this machine and 50 simulated devices, adapt to a new kind, and cut off a hijacked one.
+
+    All of it goes over MQTT with TLS, on loopback.
+    """
     from fleettrust.device.telemetry import measure
 
+    if http_port is not None and not serve:
+        raise click.UsageError("--http-port goes with --serve.")
     log_to_stderr("WARNING")
     telemetry = measure()  # before the demo itself loads this machine
-    with working("Running the demo"):
-        from fleettrust.evaluation.demo.play import play
-        from fleettrust.evaluation.demo.stage import stage
+    with ExitStack() as stack:
+        # So that SIGTERM, like Ctrl-C, stops the broker and the ledger that the demo started.
+        stack.callback(
+            signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
+        )
+        with working("Running the demo"):
+            from fleettrust.evaluation.demo.play import play
+            from fleettrust.evaluation.demo.stage import stage
 
-        with stage(home, mosquitto=broker == "mosquitto", fabric=ledger == "fabric") as server:
-            played = play(server, telemetry)
-    if as_json:
-        print_json(played)
-    else:
-        _print(played)
+            server = stack.enter_context(
+                stage(home, mosquitto=broker == "mosquitto", fabric=ledger == "fabric")
+            )
+            if serve:
+                from fleettrust.server.web.listener import serving_web
+
+                stack.enter_context(serving_web(server, http_port or 0))
+            played, fleet = play(server, telemetry)
+        if serve:
+            from fleettrust.evaluation.demo.life import live
+            from fleettrust.server.tokens import sign_in_link
+
+            played.sign_in = sign_in_link(server.deployment, by="demo").url
+            with suppress(KeyboardInterrupt):
+                print_json(played) if as_json else _print(played)
+                for pause in live(server.deployment, fleet):
+                    time.sleep(pause)
+            return
+    print_json(played) if as_json else _print(played)
 
 
 def _print(played: "Played") -> None:
@@ -76,16 +110,52 @@ def _print(played: "Played") -> None:
     _heading("Latency, median: each stage of a batch, then end to end with the TLS handshake")
     print_table(("stage", "ms"), ((stage, f"{taken:.1f}") for stage, taken in played.latency_ms.items()))
 
+    _print_adaptation(played.adaptation)
+    _print_hijack(played.hijack)
+
     _heading("Ledger")
     click.echo(f"Verified: {played.ledger.summary}. Each device checked its own receipt.")
+    _print_next(played)
 
+
+def _print_adaptation(adapted: "Adaptation") -> None:
+    samples = adapted.preview.fits[0].samples
+    _heading(f"Adapting to {adapted.profile} controllers, from {samples} synthetic labelled samples")
+    click.echo("Running flat out on old firmware is normal for them, and a lossy link is not.")
+    print_table(
+        ("device", "before", "after"),
+        ((d.name, *(f"{j.score:.1f} {j.decision}" for j in (d.before, d.after))) for d in adapted.devices),
+    )
+    click.echo(
+        f"Error on {adapted.held_out_devices} other synthetic controllers: {adapted.error_before:.1f} points "
+        f"before, {adapted.error_after:.1f} after. Model version {adapted.version} is in force."
+    )
+
+
+def _print_hijack(hijacked: "Hijacked") -> None:
+    _heading(f"{hijacked.name} is hijacked, cut off, mended and readmitted")
+    print_table(
+        ("what happens", "score", "risk", "reputation", "decision", "its connection"),
+        ((s.what, f"{s.score:.1f}", s.risk, s.reputation, s.decision, s.connection) for s in hijacked.steps),
+    )
+    click.echo(f"The broker closed its connection {hijacked.cut_off_ms:.0f} ms after the confirmation.")
+
+
+def _print_next(played: "Played") -> None:
     _heading("Try next")
     program, home = shlex.quote(_program()), f"--home {shlex.quote(played.home)}"
     click.echo(f"{program} devices show this-machine {home}")
-    if played.ledger.on_fabric is not None:
+    click.echo(f"{program} devices show {played.hijack.name} {home}")
+    if played.ledger.on_fabric is not None and not played.sign_in:
         click.echo(f"{program} fabric up {home}")
     click.echo(f"{program} ledger verify {home}")
+    if not played.sign_in:
+        click.echo(f"{program} demo --serve {home}    # the same fleet, live, in the console")
     click.echo(f"{program} init    # a deployment of your own; the README goes on from there")
+    if played.sign_in:
+        _heading("The fleet is live until Ctrl-C. Sign in to its console")
+        click.echo(played.sign_in)
+        click.echo(f"The link works once. For another: {program} token link {home}")
 
 
 def _heading(text: str) -> None:

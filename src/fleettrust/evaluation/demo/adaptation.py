@@ -1,5 +1,7 @@
 """The scene in which ten labelled samples teach the server a kind of device that its default misjudges."""
 
+from collections.abc import Sequence
+
 import msgspec
 import numpy as np
 
@@ -7,6 +9,7 @@ from fleettrust.evaluation.fleet import Health, SimulatedDevice, all_at_once
 from fleettrust.protocol.messages import Verdict
 from fleettrust.protocol.pairing import Terms
 from fleettrust.scoring.features import FEATURES, NEWCOMER, Floats
+from fleettrust.server.deployment import Deployment
 from fleettrust.server.judging.adapted import rmse, scores
 from fleettrust.server.judging.labelling import adapt_from_file
 from fleettrust.server.judging.models import in_force
@@ -53,11 +56,17 @@ class Adaptation(msgspec.Struct):
     devices: list[Controller]
 
 
-def adapt_to_industrial(server: Server, seed: int = 0) -> Adaptation:
-    deployment, rng = server.deployment, np.random.default_rng(seed)
+def controllers(deployment: Deployment) -> list[SimulatedDevice]:
+    """Invited, and not yet onboarded."""
     terms = [Terms(PROFILE, name=name, simulated=True) for name in _CONTROLLERS]
     invitations = invite(deployment, terms, by="demo")
-    fleet = list(map(SimulatedDevice, invitations, _CONTROLLERS.values(), _CONTROLLERS))
+    return list(map(SimulatedDevice, invitations, _CONTROLLERS.values(), _CONTROLLERS))
+
+
+def adapt_to_industrial(server: Server, fleet: Sequence[SimulatedDevice] = (), seed: int = 0) -> Adaptation:
+    """`fleet` is from `controllers`, for a caller that wants to keep them."""
+    deployment, rng = server.deployment, np.random.default_rng(seed)
+    fleet = fleet or controllers(deployment)
     before, default = all_at_once(fleet, SimulatedDevice.report), in_force(deployment)[1].base
 
     samples = Upload("synthetic-industrial.csv", _as_csv(*industrial_devices(_SAMPLES, rng)))
@@ -70,8 +79,8 @@ def adapt_to_industrial(server: Server, seed: int = 0) -> Adaptation:
     assert adapted
     rows, labels = industrial_devices(_HELD_OUT, rng)
     was, now = (round(rmse(scores(model, rows) - labels), 2) for model in (default, adapted.model))
-    controllers = list(map(Controller, _CONTROLLERS, map(_judged, before), map(_judged, after)))
-    return Adaptation(PROFILE, preview, applied.version, _HELD_OUT, was, now, controllers)
+    judged = list(map(Controller, _CONTROLLERS, map(_judged, before), map(_judged, after)))
+    return Adaptation(PROFILE, preview, applied.version, _HELD_OUT, was, now, judged)
 
 
 def industrial_devices(count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:

@@ -1,22 +1,20 @@
 """A trusted device is hijacked, cut off, mended and readmitted, all over MQTT."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from time import monotonic
+from typing import Any
 
 import msgspec
-from paho.mqtt.client import Client
-from paho.mqtt.enums import CallbackAPIVersion
-from paho.mqtt.reasoncodes import ReasonCode
 
-from fleettrust.device.link import tls_context
 from fleettrust.errors import InvalidInput, VerificationFailed
+from fleettrust.evaluation.application import LoginRefused, logged_in
 from fleettrust.evaluation.fleet import SimulatedDevice
 from fleettrust.identity.encoding import unb64
 from fleettrust.protocol.broker_password import broker_password
+from fleettrust.protocol.topics import application_prefix
+from fleettrust.server.deployment import Deployment
 from fleettrust.server.fleet import show_device
 from fleettrust.server.monitoring.addresses import assign_addresses
 from fleettrust.server.monitoring.evidence import rule_on_evidence
@@ -44,15 +42,15 @@ class Hijacked(msgspec.Struct):
     name: str
     steps: list[Stage]
     cut_off_ms: float
-    """From the start of the alert's import to the broker closing the connection."""
+    """From the operator's confirming the alert to the broker's closing the connection."""
 
 
 def hijack(server: Server, device: SimulatedDevice) -> Hijacked:
-    """`device` must be trusted, with a few points to spare: the offence costs it a level of reputation."""
+    """`device` must be trusted, with points to spare: the offence costs it a level of reputation."""
     deployment, healthy, device_id = server.deployment, device.health, device.verdict.device
     if device.verdict.decision != "trusted":
         raise InvalidInput(f"Device {device_id} is not trusted, so it has no access to lose")
-    steps = []
+    login, steps = _login(deployment, device), []
 
     def step(what: str, connection: str) -> None:
         shown = show_device(deployment, device_id)
@@ -65,66 +63,60 @@ def hijack(server: Server, device: SimulatedDevice) -> Hijacked:
             device.report()
 
     assign_addresses(deployment, [(device_id, _ADDRESS)], by=_BY)
-    with _application(device) as client:
-        _expect(client.is_connected(), "a trusted device could not log in")
-        step("it uses its own topics", "open")
+    with logged_in(login) as application:
+
+        def connection() -> str:
+            return "closed by the broker" if application.disconnected.is_set() else "open"
+
+        _expect(application.echoes(f"{application_prefix(device_id)}data"), "a trusted device has no topics")
+        step("it uses its own topics", connection())
 
         device.health = replace(healthy, cpu=0.98)
         report_until_settled()
-        client.loop(0)
-        step("malware takes its CPU", "open" if client.is_connected() else "closed by the broker")
+        step("malware takes its CPU", connection())
+
+        import_evidence(deployment, Upload("eve.json", _suricata_alert(deployment.clock())), by=_BY)
+        step("Suricata sees its address call a botnet, which flags it", connection())
 
         started = monotonic()
-        import_evidence(deployment, Upload("eve.json", _suricata_alert(deployment.clock())), by=_BY)
         rule_on_evidence(deployment, "confirmed", "the switch port is the device's", device=device_id, by=_BY)
-        _expect(
-            _pump(client, lambda: not client.is_connected()), "the broker left a hijacked device connected"
-        )
+        _expect(application.disconnected.wait(_PATIENCE_SECONDS), "a hijacked device stayed connected")
         cut_off_ms = round(1000 * (monotonic() - started), 1)
-        step("Suricata sees it call a botnet", "closed by the broker")
-    with _application(device) as client:
-        _expect(not client.is_connected(), "the broker let a hijacked device back in")
-        step("it tries to log in again", "refused")
+        step("the operator confirms that the address was not forged", connection())
+    _expect(not _gets_in(login), "the broker let a hijacked device back in")
+    step("it tries to log in again", "refused")
 
     device.health = healthy
     report_until_settled()
-    step("it is reflashed, and reports clean", "none")
-    rule_on_evidence(deployment, "mended", "reflashed, with a new password", device=device_id, by=_BY)
+    _expect(not _gets_in(login), "the device's own word let it back in")
+    step("it is reflashed, and reports clean", "refused")
+
+    rule_on_evidence(deployment, "mended", "reflashed with clean firmware", device=device_id, by=_BY)
     _expect(device.report().access, "the mended device was not readmitted")
-    deadline, readmitted = monotonic() + _PATIENCE_SECONDS, False
-    while not readmitted and monotonic() < deadline:  # Mosquitto learns of it from the outbox
-        with _application(device) as client:
-            readmitted = client.is_connected()
-    _expect(readmitted, "the broker kept a mended device out")
+    deadline = monotonic() + _PATIENCE_SECONDS
+    while not _gets_in(login):  # Mosquitto learns of it from the outbox
+        _expect(monotonic() < deadline, "the broker kept a mended device out")
     step("the operator marks the alert as mended", "open")
     return Hijacked(device_id, device.name, steps, cut_off_ms)
 
 
-@contextmanager
-def _application(device: SimulatedDevice) -> Iterator[Client]:
-    """An ordinary MQTT client with the device's login, once the broker has answered it."""
+def _login(deployment: Deployment, device: SimulatedDevice) -> dict[str, Any]:
     server, verdict = device.session.server, device.verdict
-    answers: list[ReasonCode] = []
-    client = Client(CallbackAPIVersion.VERSION2, reconnect_on_failure=False)
-    client.on_connect = lambda _client, _data, _flags, reason, _properties: answers.append(reason)
-    client.tls_set_context(tls_context(server.ca))
-    password = broker_password(unb64(device.session.state.link_secret), verdict.link_key)
-    client.username_pw_set(verdict.device, password)
-    client.connect(server.host, server.port)
+    return {
+        "host": server.host,
+        "port": server.port,
+        "ca_file": deployment.home.ca_certificate,
+        "username": verdict.device,
+        "password": broker_password(unb64(device.session.state.link_secret), verdict.link_key),
+    }
+
+
+def _gets_in(login: dict[str, Any]) -> bool:
     try:
-        _expect(_pump(client, lambda: bool(answers) or not client.socket()), "the broker did not answer")
-        yield client
-    finally:
-        client.disconnect()
-        if connection := client.socket():
-            connection.close()
-
-
-def _pump(client: Client, done: Callable[[], bool]) -> bool:
-    deadline = monotonic() + _PATIENCE_SECONDS
-    while not done() and monotonic() < deadline:
-        client.loop(0.1)
-    return done()
+        with logged_in(login):
+            return True
+    except LoginRefused:
+        return False
 
 
 def _expect(holds: bool, otherwise: str) -> None:
@@ -140,10 +132,7 @@ def _suricata_alert(now: float) -> bytes:
         "event_type": "alert",
         "src_ip": _ADDRESS,
         "dest_ip": _CONTROLLER,
-        "proto": "TCP",
-        "app_proto": "http",
         "direction": "to_server",
-        "flow": {"pkts_toserver": 4, "pkts_toclient": 3},
         "alert": rule | {"metadata": {"signature_severity": ["Critical"]}},
     }
     return json.dumps(event).encode()

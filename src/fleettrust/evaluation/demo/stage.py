@@ -12,7 +12,7 @@ from fleettrust.server.config import Config, Mqtt
 from fleettrust.server.deployment import Deployment
 from fleettrust.server.fleet import Filter, list_devices
 from fleettrust.server.home import Home
-from fleettrust.server.runtime import Server, only_server, running_in_thread
+from fleettrust.server.runtime import Server, running_in_thread
 from fleettrust.server.setup import initialise, remove_deployment
 
 THIS_MACHINE = "this-machine"
@@ -45,7 +45,7 @@ def _clear_last_demo(home: Home) -> None:
     """Any other deployment is left for `initialise` to refuse."""
     if not (home.path / _MARKER).exists():
         return
-    with only_server(home):
+    with home.serve_lock():
         if home.config.exists() and home.database.exists():
             with Deployment(home.path) as deployment:
                 devices = list_devices(deployment, Filter()).items
