@@ -151,3 +151,14 @@ def test_constant_data_and_a_wild_label():
     adapted = model.adapt(np.ones((6, 2)), [7, 7, 7, 7, 7, 1e30])
     assert adapted.set_aside_.tolist() == [5]
     assert adapted.predict([[1, 1]]) == pytest.approx(7, abs=0.1)
+
+
+@pytest.mark.parametrize("count", [40, 1000])
+def test_a_drop_that_needs_two_conditions_is_learned(count, model, devices, rng):
+    def truth(rows):
+        return RULE(rows) - 25 * ((rows[:, 2] <= 3) & (rows[:, 6] < 3))
+
+    samples, rows = devices(count), devices(500)
+    adapted = model.adapt(samples, rng.normal(truth(samples), 2).clip(0, 100))
+    assert not len(adapted.set_aside)
+    assert rmse(adapted, rows, truth(rows)) < 2

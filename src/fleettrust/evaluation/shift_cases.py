@@ -73,6 +73,12 @@ def _interaction(rows: Floats, rng: Rng) -> Floats:
     return _RULE(rows) - rng.uniform(25, 60) * rows[:, _CPU] * rows[:, _RAM]
 
 
+def _two_conditions(rows: Floats, rng: Rng) -> Floats:
+    values = rows[:, rng.choice([_CPU, _RAM, _LOSS], 2, replace=False)]
+    past = (values > np.quantile(values, rng.uniform(0.3, 0.5), axis=0)).all(axis=1)
+    return _RULE(rows) - np.where(past, rng.uniform(10, 30), 0)
+
+
 def _by_level(rows: Floats, rng: Rng) -> Floats:
     levels = rows[:, FEATURES.index(rng.choice(["security", "reputation", "os_freshness"]))]
     steps: Floats = rng.normal(0, 8, 6)[levels.astype(int)]
@@ -95,7 +101,7 @@ def _fleet(
 
 
 def synthetic_fleets(rng: Rng) -> Source:
-    """The default rule on the paper's devices, and ten ways that a new kind of device can relate to it."""
+    """The default rule on the paper's devices, and the ways that a new kind of device can relate to it."""
     prior = _fleet(_unchanged, noise=0)(_PRIOR_ROWS, rng)
     domains = {
         "no shift": _fleet(_unchanged),
@@ -105,6 +111,7 @@ def synthetic_fleets(rng: Rng) -> Source:
         "cliff": _fleet(_cliff),
         "curve": _fleet(_curve),
         "interaction": _fleet(_interaction),
+        "two conditions": _fleet(_two_conditions),
         "step by level": _fleet(_by_level),
         "offset, noisy labels": _fleet(_offset, noise=6),
         "offset, busier devices": _fleet(_offset, busy=True),

@@ -14,13 +14,13 @@ from fleettrust.evaluation.shift import METHODS, OURS, Result
 
 _COLOURS = dict(zip(METHODS, ("#0072B2", "#D55E00", "#555555", "#CC79A7", "#009E73"), strict=True))
 _STYLES: dict[bool, Literal["solid", "dashed"]] = {False: "solid", True: "dashed"}
-_COLUMNS = 4
+_COLUMNS = 5
 
 
 def plot(results: Sequence[Result], path: Path) -> None:
     domains = list(dict.fromkeys(result.domain for result in results))
     rows = math.ceil(len(domains) / _COLUMNS)
-    figure = Figure(figsize=(12, 2.7 * rows + 0.7), layout="constrained")
+    figure = Figure(figsize=(13, 2.7 * rows + 0.7), layout="constrained")
     for place, domain in enumerate(domains, start=1):
         _panel(figure.add_subplot(rows, _COLUMNS, place), [each for each in results if each.domain == domain])
     handles = [Line2D([], [], color=colour, linewidth=2, label=name) for name, colour in _COLOURS.items()]

@@ -12,6 +12,7 @@ _MOST_LINEAR = 128  # inputs; with more, those that follow the error most closel
 _MOST_CURVED = 13
 _PIECES = 12  # of an input's range, each holding about as many rows
 _ENOUGH_FOR_OWN_KNOTS = 30  # samples
+_GATES = 12  # kept, of the thousands that two ramps can make
 _REACH = 3.0  # standard deviations, past which products stop growing
 
 
@@ -20,7 +21,8 @@ class Basis:
     """Terms of the inputs, which are the features followed by the base's prediction.
 
     In order: a constant; each input, standardised; a ramp from each knot of an input to the next, so that
-    their sums make any curve; and the product of each pair of features, squares included.
+    their sums make any curve; the product of each pair of features, squares included; and a few gates, each
+    of which is 1 where two features are both past a limit.
     """
 
     inputs: Indices  # columns in use, the prediction last
@@ -31,6 +33,9 @@ class Basis:
     ramp_width: Floats
     ramp_means: Floats
     pairs: Indices  # two rows
+    gate_ramps: Indices  # two rows
+    gate_falls: Floats  # for each of those ramps, 1 if the gate opens below it and 0 if above
+    possible_gates: int
 
     @classmethod
     def around(cls, known: Floats, samples: Floats, errors: Floats) -> Self:
@@ -55,7 +60,9 @@ class Basis:
         width = np.concatenate([np.diff(at) for at in knots.values()])
         ramp_means = ((balanced[:, ramp_input] - start) / width).clip(0, 1).mean(axis=0)
         pairs = curved[np.array(np.triu_indices(len(curved)))]
-        return cls(inputs, means, spreads, ramp_input, start, width, ramp_means, pairs)
+        sampled = ((samples[:, ramp_input] - start) / width).clip(0, 1)
+        gates = _best_gates(sampled, ramp_input[ramp_input < len(inputs) - 1], errors)
+        return cls(inputs, means, spreads, ramp_input, start, width, ramp_means, pairs, *gates)
 
     @property
     def lines(self) -> Indices:
@@ -67,11 +74,15 @@ class Basis:
 
     @property
     def products(self) -> Indices:
-        return np.arange(self.size - self.pairs.shape[1], self.size)
+        return 1 + len(self.inputs) + len(self.ramp_input) + np.arange(len(self.pairs.T))
+
+    @property
+    def gates(self) -> Indices:
+        return np.arange(self.size - len(self.gate_ramps.T), self.size)
 
     @property
     def size(self) -> int:
-        return 1 + len(self.inputs) + len(self.ramp_input) + len(self.pairs.T)
+        return 1 + len(self.inputs) + len(self.ramp_input) + len(self.pairs.T) + len(self.gate_ramps.T)
 
     def knots(self, column: int) -> Floats:
         """The values of a feature at which a correction can turn."""
@@ -86,11 +97,29 @@ class Basis:
         ramps -= self.ramp_start[:, None]
         ramps /= self.ramp_width[:, None]
         ramps.clip(0, 1, out=ramps)
+        sides = np.abs(ramps[self.gate_ramps] - self.gate_falls[:, :, None])
         ramps -= self.ramp_means[:, None]
         near = standard.clip(-_REACH, _REACH)
-        return np.concatenate(
-            [np.ones((1, len(inputs))), standard, ramps, near[self.pairs[0]] * near[self.pairs[1]]]
-        )
+        products = near[self.pairs[0]] * near[self.pairs[1]]
+        return np.concatenate([np.ones((1, len(inputs))), standard, ramps, products, sides[0] * sides[1]])
+
+
+def _best_gates(ramps: Floats, feature_of_ramp: Indices, errors: Floats) -> tuple[Indices, Floats, int]:
+    """The gates that explain the errors best, and how many there were to choose from.
+
+    A gate's prior is its share among all of them, so leaving out the rest only drops small terms of a sum.
+    """
+    count = len(feature_of_ramp)
+    sides = np.hstack([ramps[:, :count], 1 - ramps[:, :count]]).T
+    feature = np.tile(feature_of_ramp, 2)
+    candidates = np.array(np.nonzero(feature[:, None] < feature))
+    tamed = errors.clip(*np.quantile(errors, [0.1, 0.9]))  # or a few wrong labels would choose them
+    pull = (sides * (tamed - tamed.mean())) @ sides.T
+    spread = sides**2 @ sides.T**2 - (sides @ sides.T) ** 2 / len(errors)
+    explained = (pull**2 / (spread + 0.1))[*candidates]
+    # In single precision, so that the order of the samples breaks no ties.
+    chosen = candidates[:, np.argsort(-explained.astype(np.float32), kind="stable")[:_GATES]]
+    return chosen % max(count, 1), (chosen >= count).astype(float), len(explained)
 
 
 def _relevance(features: Floats, errors: Floats) -> Floats:

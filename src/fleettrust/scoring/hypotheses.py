@@ -42,6 +42,7 @@ _SWEEPING = (
 _ONE_CURVE = _Broad(0.08, sharp=0, offset=0.4, curves=0.9)  # in a single input; the chance is shared out
 SHARP_SIZES = np.array([0.35, 0.9, 2.5])
 _SHARP_SIZE_CHANCES = np.array([0.2, 0.73, 0.07])
+_GATE_CHANCE = 0.12  # that a sharp change sets in only where two features are both past a limit
 _USUAL_NOISE = 0.11
 _NOISE_DOUBT = 0.55  # the scale of its logarithm
 
@@ -129,4 +130,6 @@ def _sharp_changes(basis: Basis) -> tuple[Floats, Floats]:
     ]
     groups = [(chance / len(kind), group) for chance, kind in kinds for group in kind if len(group)]
     chances = np.concatenate([np.full(len(group), chance / len(group)) for chance, group in groups])
-    return np.vstack([group for _, group in groups]).T, chances / chances.sum()
+    gates = np.full(len(basis.gates), _GATE_CHANCE / max(basis.possible_gates, 1))
+    shapes = np.vstack([*(group for _, group in groups), unit[basis.gates]])
+    return shapes.T, np.append((1 - _GATE_CHANCE) * chances / chances.sum(), gates)
