@@ -52,6 +52,19 @@ def test_every_base_adapts_and_the_old_model_stays(base, adapter, data):
     np.testing.assert_array_equal(model.predict(rows), before)
 
 
+@pytest.mark.parametrize(("base", "adapter"), [("xgboost", "bayes"), ("forest", "blend")])
+@pytest.mark.parametrize(("scale", "origin"), [(1e-7, 0), (1, 1e10)])
+def test_trees_learn_labels_of_any_scale(base, adapter, scale, origin, data):
+    rows, labels = data
+
+    def predicted(labels, shift):
+        model = FewShotRegressor(base, adapter, random_state=0).fit(rows, labels)
+        return model.adapt(rows[:12], labels[:12] + shift).predict(rows)
+
+    scaled = (predicted(scale * labels + origin, 5 * scale) - origin) / scale
+    assert np.abs(scaled - predicted(labels, 5)).mean() < 0.1
+
+
 @pytest.mark.parametrize("level", [0.5, 0.9])
 def test_an_unadapted_interval_covers_skewed_noise(level, rng):
     rows = rng.random((8000, 2))

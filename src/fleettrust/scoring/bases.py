@@ -38,6 +38,25 @@ class Neighbours(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.labels_[nearest].mean(axis=1))
 
 
+class Standardised(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Fits `model` to labels of mean 0 and spread 1.
+
+    XGBoost works in single precision and ignores gains under 1e-6, so it learns nothing from labels that are
+    tiny or far from zero. scikit-learn's TransformedTargetRegressor would triple the time for one row.
+    """
+
+    def __init__(self, model: Regressor) -> None:
+        self.model = model
+
+    def fit(self, X: Floats, y: Floats) -> Self:
+        self.origin_, self.unit_ = float(y.mean()), float(y.std()) if np.ptp(y) else 0.0
+        self.model_ = clone(self.model).fit(X, (y - self.origin_) / (self.unit_ or 1))
+        return self
+
+    def predict(self, X: Floats) -> Floats:
+        return self.origin_ + self.unit_ * predict(self.model_, X)
+
+
 def named_base(name: str, seed: int, directions: tuple[int, ...] | None = None) -> Regressor:
     """An unfitted base. XGBoost keeps to `directions`, a monotone constraint for each column."""
     # One thread: starting a pool costs more than a small batch does.
@@ -65,6 +84,8 @@ def named_base(name: str, seed: int, directions: tuple[int, ...] | None = None) 
 
 def smaller(fitted: Regressor, samples: int) -> Regressor:
     """An unfitted model of the same family with fewer trees and less depth, or fewer neighbours."""
+    if isinstance(fitted, Standardised):
+        return Standardised(smaller(fitted.model_, samples))
     model = clone(fitted)
     settings = model.get_params()
     limits = {"n_estimators": 20, "num_parallel_tree": 20, "max_depth": 2, "n_neighbors": min(3, samples)}

@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fleettrust.errors import InvalidInput
-from fleettrust.scoring.bases import Regressor, named_base
+from fleettrust.scoring.bases import Regressor, Standardised, named_base
 from fleettrust.scoring.bayes import Bayes
 from fleettrust.scoring.blend import Blend
 from fleettrust.scoring.features import Floats
@@ -69,7 +69,7 @@ class FewShotRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self._check_settings()
         rows, labels = validate_data(self, X, y, y_numeric=True, **_NUMBERS)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        model = named_base(self.base, seed) if isinstance(self.base, str) else clone(self.base)
+        model = Standardised(named_base(self.base, seed)) if isinstance(self.base, str) else clone(self.base)
         if self.random_state is not None and model.get_params().get("random_state", 0) is None:
             model.set_params(random_state=seed)
         return self.use_base(FittedBase.fit(model, rows, labels.astype(float), self.label_noise, seed))
