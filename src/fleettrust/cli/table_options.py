@@ -39,6 +39,9 @@ column_option = click.option(
     callback=_parse_columns,
     help="Read NAME from the column HEADER. May be repeated. With no HEADER, read no such column.",
 )
+base_option = click.option(
+    "--base", type=click.Choice(["xgboost", "forest", "knn"]), default="xgboost", help="Base model."
+)
 
 
 def table_source(path: Path) -> "Source":

@@ -67,19 +67,22 @@ class Assessments:
         exact[:, _SAMPLES] = self.samples_effect
         exact[:, _UNCERTAINTY] = -margin * ((decision == _PROBATION) & (margin > _USUAL_MARGIN))
         exact[:, _MISSING] = -self.missing_cost[part]
-        points = np.rint(np.minimum(np.maximum(exact, -_MOST_POINTS), _MOST_POINTS)).astype(np.int32)
+        points = np.rint(exact.clip(-_MOST_POINTS, _MOST_POINTS, out=exact), out=exact).astype(np.int32)
         weight = np.abs(points) + (_MOST_POINTS + 1) * ((points < 0) & (decision[:, None] != _TRUSTED))
-        causes = (-weight).argsort(axis=1, kind="stable")[:, :_NAMED]
+        # Sorting numbers that end in their cause is several times quicker than argsort.
+        causes = np.sort(np.arange(len(_CAUSES), dtype=np.int32) - weight * len(_CAUSES))[:, :_NAMED] % len(
+            _CAUSES
+        )
         points = points[np.arange(len(points))[:, None], causes]
         phrases = _phrases()[causes, points]
         absent = (causes == _MISSING) & (points != 0)
         if absent.any():
             patterns = np.packbits(missing[absent.any(axis=1)], axis=1)[:, 0]
             phrases[absent] = list(map(_missing, patterns.tolist(), points[absent].tolist()))
-        lines = [f"{first}{second}{third}"[2:] for first, second, third in phrases.tolist()]
-        for row in np.flatnonzero(self.vetoed[part]).tolist():
-            lines[row] = f"{_VETO}, {lines[row]}".removesuffix(", ")
-        return [line or _NOTHING for line in lines]
+        vetoed = self.vetoed[part]
+        if vetoed.any():
+            phrases[vetoed, 0] = f", {_VETO}" + phrases[vetoed, 0]
+        return [f"{a}{b}{c}"[2:] or _NOTHING for a, b, c in zip(*phrases.T.tolist(), strict=True)]
 
 
 @cache

@@ -1,59 +1,35 @@
 """`fleettrust score`: score a file of devices, with no server."""
 
-import os
 import shutil
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 import click
 
 from fleettrust.cli.options import OUTPUT_FILE
 from fleettrust.cli.output import printable, working
+from fleettrust.cli.table_options import (
+    STANDARD,
+    TABLE,
+    base_option,
+    check_paths,
+    column_option,
+    table_source,
+)
 from fleettrust.errors import InvalidInput
 
-if TYPE_CHECKING:
-    from fleettrust.tables.source import Source
-
-_INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
-_STANDARD = Path("-")
 _FORMAT_OF_SUFFIX = {".csv": "csv", ".json": "json", ".txt": "table"}
 _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".tsv", ".jsonl", ".ndjson", ".parquet")
 
 
-def _parse_columns(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, str]:
-    headers: dict[str, str] = {}
-    for value in values:
-        name, equals, header = (part.strip() for part in value.partition("="))
-        name = name.lower()
-        if not equals:
-            raise click.BadParameter(f"{value!r} is not NAME=HEADER, as in cpu='Processor load'")
-        if name in headers or (header and header in headers.values()):
-            raise click.BadParameter(f"{value!r} repeats a name or a header")
-        headers[name] = header
-    return headers
-
-
 @click.command("score")
-@click.argument("file", type=_INPUT)
-@click.option(
-    "--samples", type=_INPUT, help="Rows with a `trust` label from 0 to 100, to adapt the model on."
-)
-@click.option("--prior", type=_INPUT, help="A labelled history, or risk and reputation states, to train on.")
-@click.option(
-    "--base", type=click.Choice(["xgboost", "forest", "knn"]), default="xgboost", help="Base model."
-)
+@click.argument("file", type=TABLE)
+@click.option("--samples", type=TABLE, help="Rows with a `trust` label from 0 to 100, to adapt the model on.")
+@click.option("--prior", type=TABLE, help="A labelled history, or risk and reputation states, to train on.")
+@base_option
 @click.option("--adapter", type=click.Choice(["bayes", "blend"]), default="bayes", help="How to adapt.")
-@click.option(
-    "--column",
-    "columns",
-    metavar="NAME=HEADER",
-    multiple=True,
-    callback=_parse_columns,
-    help="Read NAME from the column HEADER. May be repeated. With no HEADER, read no such column.",
-)
+@column_option
 @click.option("--sheet", help="The sheet of FILE to score, if several hold a table.")
 @click.option(
     "--format",
@@ -100,15 +76,15 @@ def command(
     from fleettrust.tables.score_output import WRITERS, spooled, whole_file
     from fleettrust.tables.scores import Scores
 
-    output = None if output in (_STANDARD, Path("/dev/stdout")) else output
-    _check_paths([path for path in (file, samples, prior) if path], output)
+    output = None if output in (STANDARD, Path("/dev/stdout")) else output
+    check_paths([path for path in (file, samples, prior) if path], output)
     write = WRITERS[form or _format_for(output)]
     renames = Renames(columns)
-    with open_readings(_source(file), renames, labelled=False, sheet=sheet) as table:
-        labelled = read_samples(_source(samples), renames) if samples else None
+    with open_readings(table_source(file), renames, labelled=False, sheet=sheet) as table:
+        labelled = read_samples(table_source(samples), renames) if samples else None
         with working("Preparing the model"):
             model = (
-                load_prior(_source(prior), base=base, renames=renames)
+                load_prior(table_source(prior), base=base, renames=renames)
                 if prior
                 else TrustModel.default(base=base)
             )
@@ -119,24 +95,6 @@ def command(
             write(scores, destination)
     for note in scores.notes():
         click.echo(printable(note), err=True)
-
-
-def _source(path: Path) -> "Source":
-    from fleettrust.tables.source import Upload
-
-    return Upload("standard input", sys.stdin.buffer) if path == _STANDARD else path
-
-
-def _check_paths(inputs: list[Path], output: Path | None) -> None:
-    if inputs.count(_STANDARD) > 1:
-        raise InvalidInput("Standard input can be read only once", "Give the other tables as files")
-    if output is None or not output.is_file():
-        return
-    for path in inputs:
-        with suppress(OSError):  # standard input need not be a file
-            status = os.fstat(sys.stdin.fileno()) if path == _STANDARD else path.stat()
-            if os.path.samestat(status, output.stat()):
-                raise InvalidInput(f"{output} is also an input, and would be lost", "Give -o another name")
 
 
 def _format_for(output: Path | None) -> str:

@@ -8,14 +8,12 @@ from click.core import ParameterSource
 from fleettrust.cli.options import BY_CLI, OUTPUT_FILE, open_deployment
 from fleettrust.cli.output import print_json, printable, working
 from fleettrust.cli.revisions import held_out_line, print_revision, revision_options
-from fleettrust.cli.table_options import TABLE, check_paths, column_option, table_source
+from fleettrust.cli.table_options import TABLE, base_option, check_paths, column_option, table_source
 
 
 @click.command("train")
 @click.argument("file", type=TABLE)
-@click.option(
-    "--base", type=click.Choice(["xgboost", "forest", "knn"]), default="xgboost", help="Base model."
-)
+@base_option
 @column_option
 @click.option("-o", "--output", type=OUTPUT_FILE, help="Save the base, for `TrustModel.from_bytes`.")
 @revision_options
