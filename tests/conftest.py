@@ -43,16 +43,34 @@ def _new_home(tmp_path_factory):
     return numbered
 
 
+@pytest.fixture(scope="session")
+def postgresql():
+    from tests.support.postgresql import running_postgresql
+
+    with running_postgresql() as cluster:
+        yield cluster
+
+
 @pytest.fixture
-def make_rig(tmp_path, _new_home):
+def database(request):
+    """Where a rig keeps its rows. FLEETTRUST_TEST_DATABASE=postgresql moves every test's there."""
+    return getattr(request, "param", os.environ.get("FLEETTRUST_TEST_DATABASE", "sqlite"))
+
+
+@pytest.fixture
+def make_rig(request, tmp_path, _new_home, database):
     """Makes a `Rig` from sections of the configuration: make_rig(monitoring=Monitoring(...))."""
+    from fleettrust.server.backup.moving import move_to_postgresql
     from tests.support.rig import Rig
 
     numbers = itertools.count()
 
     def make(**sections):
         number = next(numbers)
-        rig = stack.enter_context(Rig(shutil.copytree(_new_home(number), tmp_path / f"home-{number}")))
+        home = shutil.copytree(_new_home(number), tmp_path / f"home-{number}")
+        if database == "postgresql":
+            move_to_postgresql(home, request.getfixturevalue("postgresql").new_database())
+        rig = stack.enter_context(Rig(home))
         if sections:
             rig.configure(**sections)
         return rig

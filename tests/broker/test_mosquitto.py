@@ -164,9 +164,10 @@ def test_a_revocation_does_not_wait_for_a_long_run_of_grants(mosquitto):
 
 def test_workers_share_requests_and_only_one_controls_access(bare_mosquitto):
     rig = bare_mosquitto
-    settings, second_requests = replace(rig.settings, share_group="workers"), []
-    rig.serve(MosquittoBroker(rig.table, settings))
-    second = rig.serve(MosquittoBroker(rig.table, settings, controls_access=False), second_requests)
+    first, second = (MosquittoBroker(rig.table, rig.settings, shared=True) for _ in range(2))
+    second.control_access(False)
+    rig.serve(first)
+    rig.serve(second, second_requests := [])
     guest = rig.client()
     assert [guest.ask(b"%d" % number) for number in range(10)] == [b"%d" % number for number in range(10)]
     assert len(rig.requests) == len(second_requests) == 5
@@ -209,7 +210,6 @@ def test_wrong_settings_are_named(bare_mosquitto, tmp_path):
             ({"ca_file": "other-ca"}, "does not verify"),
             ({"ca_file": "wrong"}, "Cannot read a CA"),
             ({"port": closed.getsockname()[1]}, "cannot be reached"),
-            ({"share_group": "a/#"}, "cannot name a share group"),
         ]:
             with pytest.raises((InvalidInput, Unreachable), match=message):
                 rig.serve(MosquittoBroker(rig.table, replace(rig.settings, **changes), home=tmp_path))

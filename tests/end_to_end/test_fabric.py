@@ -12,8 +12,9 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
+from fleettrust.device import Agent
 from fleettrust.device.exchange import exchange
-from fleettrust.evaluation.fleet import FAILING, all_at_once, paper_fleet
+from fleettrust.evaluation.fleet import FAILING, HEALTHY, SimulatedDevice, all_at_once, paper_fleet
 from fleettrust.ledger.fabric.local.layout import READER, WRITER
 from fleettrust.protocol.messages import Refused
 from fleettrust.server.ledger.anchoring import open_fabric
@@ -166,6 +167,54 @@ def test_an_operator_who_rewrites_and_signs_again_is_caught(rig, network, tmp_pa
     run("ledger", "verify", "--home", rig.home)
     rig.configure(fabric=network.settings)
     assert "entry 3 differs from Fabric" in run("ledger", "verify", "--home", rig.home, code=1).stderr
+
+
+def test_fabric_tells_a_restored_deployment_what_it_lost(rig, network, tmp_path):
+    rig.configure(fabric=network.settings)
+    with rig.serving():
+        steady, revoked, revoked_later = (rig.device() for _ in range(3))
+        all_at_once([steady, revoked, revoked_later], SimulatedDevice.report)
+        rotated = Agent(tmp_path / "device")
+        rotated.onboard(rig.invitation(), HEALTHY.telemetry())
+        run("backup", tmp_path / "backup.zip", "--home", rig.home)
+        (newcomer := rig.device()).report()
+        new_did = rotated.rotate_key(HEALTHY.telemetry()).did
+        run("devices", "revoke", revoked.key.did, newcomer.key.did, "--home", rig.home)
+        assert_all_recorded_once(rig)
+
+    # The second restore of the same backup learns from the first one's edition too.
+    shut_out = [revoked, newcomer]
+    for edition in (2, 3):
+        home = tmp_path / f"edition-{edition}"
+        run("restore", tmp_path / "backup.zip", "--home", home)
+        assert "Fabric holds" in run("recover", "--nothing-lost", "--home", home, code=1).stderr
+        done = run_json("recover", "--home", home)
+        assert done["origin"].endswith(f"@{edition}")
+        assert done["revoked"] == sorted(device.verdict.device for device in shut_out)
+        with Rig(home) as copy, copy.serving() as server:
+            steady.session.server.port = server.mqtt_port
+            assert steady.report().access
+            assert run_json("devices", "show", new_did, "--home", home)["device"]["did"] == new_did
+            run("devices", "revoke", revoked_later.key.did, "--home", home)
+            assert_all_recorded_once(copy)
+        shut_out = [revoked, newcomer, revoked_later]
+
+
+def test_a_rollback_by_hand_is_halted_before_any_device_is_served(rig, network, tmp_path):
+    device = rig.onboarded()
+    rig.configure(fabric=network.settings)
+    rig.deployment.database.close()
+    shutil.copy(rig.deployment.home.database, tmp_path / "old.db")
+    with rig.serving():
+        run("devices", "revoke", device.key.did, "--home", rig.home)
+        assert_all_recorded_once(rig)
+    rig.deployment.database.close()
+    shutil.copy(tmp_path / "old.db", rig.deployment.home.database)
+    with rig.serving():
+        assert not rig.has_access(device)
+        assert run_json("recover", "--home", rig.home)["revoked"] == [device.verdict.device]
+        assert rig.device().report().fabric
+        assert_all_recorded_once(rig)
 
 
 def test_an_unauthorised_writer_admits_nobody(rig, network):

@@ -58,6 +58,7 @@ def test_each_change_arrives_signed_and_in_order_through_an_outage(make_rig, rec
     ]
 
 
-def test_a_webhook_off_loopback_needs_tls(make_rig):
-    rig = make_rig(webhooks=(Webhook("http://gateway.invalid/hook"),))
-    assert "Use https" in run("serve", "--mqtt-port", 0, "--home", rig.home, code=1).stderr
+def test_a_webhook_off_loopback_needs_tls(rig):
+    with rig.deployment.home.config.open("a") as config:
+        config.write('[[webhooks]]\nurl = "http://gateway.invalid/hook"\n')
+    assert "must use https" in run("serve", "--mqtt-port", 0, "--home", rig.home, code=1).stderr

@@ -1,6 +1,3 @@
-import sqlite3
-from contextlib import closing
-
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -10,6 +7,9 @@ from fleettrust.server.ledger.verification import verify_ledger
 from fleettrust.server.store.devices import Device
 from fleettrust.server.store.log import Head
 from fleettrust.server.store.schema import devices, head, metadata
+from tests.support.rig import on_both_databases
+
+pytestmark = on_both_databases
 
 
 def test_the_migrations_build_the_schema(rig):
@@ -18,13 +18,13 @@ def test_the_migrations_build_the_schema(rig):
 
 
 @pytest.mark.parametrize(("record", "table"), [(Device, devices), (Head, head)])
-def test_records_follow_their_tables(record, table):
+def test_records_follow_their_tables(record, table, database):
     assert list(record.__struct_fields__) == table.c.keys()
 
 
 def test_a_database_from_a_later_release_is_left_alone(rig):
-    with closing(sqlite3.connect(rig.deployment.home.database)) as database:
-        database.executescript("UPDATE alembic_version SET version_num = '9999'")
+    with rig.deployment.database.write() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(InvalidInput, match="later release"):
         rig.restart()
 

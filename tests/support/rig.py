@@ -4,6 +4,7 @@ import time
 from contextlib import contextmanager
 
 import msgspec
+import pytest
 
 from fleettrust.evaluation.fleet import HEALTHY, SimulatedDevice
 from fleettrust.identity.jws import Jws
@@ -23,6 +24,8 @@ from fleettrust.server.onboarding.replies import Replies
 from fleettrust.server.runtime import running_in_thread
 from fleettrust.server.ssi.invitations import invite
 from fleettrust.server.store.schema import metadata
+
+on_both_databases = pytest.mark.parametrize("database", ["sqlite", "postgresql"], indirect=True)
 
 
 def parse_reply(payload):
@@ -119,4 +122,7 @@ class Rig:
     def dump(self):
         """Every row of every table, to show that something changed nothing."""
         with self.deployment.database.read() as connection:
-            return {name: connection.execute(table.select()).all() for name, table in metadata.tables.items()}
+            return {
+                name: connection.execute(table.select().order_by(*table.primary_key)).all()
+                for name, table in metadata.tables.items()
+            }

@@ -15,7 +15,7 @@ from filelock import FileLock
 from platformdirs import user_data_path
 
 from fleettrust.device.exchange import exchange
-from fleettrust.device.session import Session
+from fleettrust.device.session import HistoryRewritten, Session
 from fleettrust.device.state import KnownServer, State, new_link_secret
 from fleettrust.device.telemetry import Sensors, measure, with_dates
 from fleettrust.errors import InvalidInput, NotFound, Unreachable
@@ -101,7 +101,7 @@ class Agent:
         while not stop.is_set():
             try:
                 yield self.report(telemetry)
-            except (Unreachable, Refused) as error:
+            except (Unreachable, Refused, HistoryRewritten) as error:
                 if isinstance(error, Refused) and error.code != "busy":
                     raise
                 logger.warning("%s", error)
@@ -132,10 +132,15 @@ class Agent:
     def forget_server(self) -> None:
         """Keep the key, and drop the server and its checkpoint, so as to join another."""
         with self._turn() as state:
-            if state.verdict:  # it may be the proof of a rewritten history
-                kept = self.home / f"receipt-{state.verdict.time}.json"
-                write_private(kept, msgspec.json.encode(state.verdict.receipt))
+            if state.verdict:
+                self._keep_receipt(state.verdict)
             self._save(State(root=state.root, key_number=state.key_number, seq=state.seq))
+
+    def _keep_receipt(self, verdict: Verdict) -> Path:
+        """It may be the proof of a history that the server no longer shows."""
+        kept = self.home / f"receipt-{verdict.time}.json"
+        write_private(kept, msgspec.json.encode(verdict.receipt))
+        return kept
 
     def _send(
         self, state: State, server: KnownServer, telemetry: Telemetry, attest: bool = False, **parts: Any
@@ -180,6 +185,11 @@ class Agent:
                 return request
 
             verdict = exchange(session, sign, self._timeout)
+            if session.superseded:
+                kept = self._keep_receipt(session.superseded)
+                logger.warning(
+                    "The server was restored from a backup. The last receipt before is in %s", kept
+                )
             if verdict.ca or not self._ca_file.exists():
                 write_private(self._ca_file, server.ca.encode())
             self._save(state)

@@ -10,7 +10,7 @@ from fleettrust.identity import jws
 from fleettrust.identity.encoding import digest, unb64
 from fleettrust.identity.signer import Signer
 from fleettrust.identity.succession import follow
-from fleettrust.ledger.checkpoint import Checkpoint
+from fleettrust.ledger.checkpoint import Checkpoint, supersedes
 from fleettrust.ledger.merkle import verify_consistency
 from fleettrust.protocol.broker_password import link_key
 from fleettrust.protocol.messages import (
@@ -35,6 +35,8 @@ class Session:
     def __init__(self, state: State, server: KnownServer, signer: Signer, root: Root = "software") -> None:
         self.state = state
         self.server = server
+        self.superseded: Verdict | None = None
+        """The last verdict from an earlier edition of the log, whose receipt is worth keeping."""
         self._signer = signer
         self._root = root
         self._link_key = link_key(unb64(state.next_link_secret or state.link_secret))
@@ -98,9 +100,13 @@ class Session:
         entry, checkpoint = reply.receipt.verify(line[0])
         if (entry.device, entry.decision) != (reply.device, reply.decision):
             raise VerificationFailed("The receipt is not for the decision in the verdict")
-        # 4. The ledger extends the one that we saw last.
-        if self.state.verdict:
-            self._check_extends(Checkpoint.parse(self.state.verdict.receipt.checkpoint), checkpoint, reply)
+        # 4. The ledger extends the one that we saw last, or its name admits that a restore lost entries.
+        if last := self.state.verdict:
+            held = Checkpoint.parse(last.receipt.checkpoint)
+            if supersedes(checkpoint.origin, held.origin):
+                self.superseded = last
+            else:
+                self._check_extends(held, checkpoint, reply)
 
         self.server.dids = self.server.dids + line[1:]
         self.server.ca = reply.ca or self.server.ca
@@ -125,6 +131,8 @@ class Session:
     @staticmethod
     def _check_extends(old: Checkpoint, new: Checkpoint, verdict: Verdict) -> None:
         try:
+            if new.origin != old.origin:
+                raise VerificationFailed(f"Its log is {new.origin}, and was {old.origin}")
             verify_consistency(
                 old.size, old.root, new.size, new.root, [unb64(n) for n in verdict.consistency]
             )

@@ -7,7 +7,7 @@ from fleettrust.errors import InvalidInput, VerificationFailed
 from fleettrust.identity.encoding import b64, digest
 from fleettrust.identity.public_key import PublicKey
 from fleettrust.identity.succession import follow
-from fleettrust.ledger.checkpoint import Checkpoint
+from fleettrust.ledger.checkpoint import Checkpoint, supersedes
 from fleettrust.ledger.entry import Entry, parse_entry
 from fleettrust.ledger.merkle import Frontier, leaf_hash
 
@@ -31,6 +31,7 @@ class Audit:
         self._own = iter(checkpoints)
         self._witnessed = [(Checkpoint.parse(note), note) for note in witnessed]
         self._frontier = Frontier()
+        self._recoveries: list[Entry] = []
 
     def entries(self, log: Iterable[Stored]) -> Iterator[Entry]:
         """Yield each entry, raising at the first fault. The log is sound only if this ends."""
@@ -45,6 +46,8 @@ class Audit:
             self._frontier.append(last_leaf)
             # 3. The log's key is the first entry's, or one that it signed for.
             self._follow_key(entry)
+            if entry.origin:
+                self._recoveries.append(entry)
             # 4. Each checkpoint signs the tree as it then was.
             if due and due[0].size == index + 1:
                 self._check_own(*due)
@@ -89,11 +92,20 @@ class Audit:
         if checkpoint.root != self._frontier.root():
             span = _span(self.latest.size if self.latest else 0, checkpoint.size)
             raise VerificationFailed(f"{span} edited, or some of them: their checkpoint signs other content")
+        named_by = self._recoveries[-1] if self._recoveries else self.latest
+        if named_by and checkpoint.origin != named_by.origin:
+            raise VerificationFailed(f"The checkpoint of size {checkpoint.size} is of another log")
         self.latest = Checkpoint.verified(note, PublicKey.from_did(self.server_dids[-1]))
 
     def _check_witnesses(self) -> None:
         for checkpoint, _ in self._witnessed:
-            if self.latest and checkpoint.origin != self.latest.origin:
+            later = [e for e in self._recoveries if supersedes(e.origin or "", checkpoint.origin)]
+            if later and checkpoint.size > later[0].index:
+                raise VerificationFailed(
+                    f"The witness saw {checkpoint.size} entries. Entry {later[0].index} records that those"
+                    " from its place on were lost in a restore"
+                )
+            if not later and self.latest and checkpoint.origin != self.latest.origin:
                 raise VerificationFailed(
                     f"The witness is of the log {checkpoint.origin}, and this is {self.latest.origin}",
                     "Either it is another deployment's, or this log was replaced whole.",

@@ -25,6 +25,8 @@ class Entry(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The name of the API token, or "cli", behind an operator's action."""
     succession: str | None = None
     """In a `server-key` entry, the old key's signature for the new one."""
+    origin: str | None = None
+    """In a `recovery` entry, the log's name from here on."""
     evidence: str
     """A digest of the salted evidence, which stays in the operator's database."""
 

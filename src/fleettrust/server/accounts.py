@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 
 from sqlalchemy import ColumnElement, Row, bindparam, select
 
@@ -12,7 +13,7 @@ from fleettrust.identity.encoding import b64
 from fleettrust.protocol.broker_password import broker_password
 from fleettrust.server.broker.interface import BACKEND_USER, Broker
 from fleettrust.server.deployment import Deployment
-from fleettrust.server.pacing import Wakeup
+from fleettrust.server.pacing import FOLLOWER_POLL_SECONDS, Wakeup
 from fleettrust.server.store.database import upsert
 from fleettrust.server.store.schema import addresses, devices, head, outbox
 
@@ -20,6 +21,8 @@ logger = logging.getLogger(__name__)
 
 _MOST_CHANGES_AT_ONCE = 500
 _MOST_MOSQUITTO_GRANTS_AT_ONCE = 10  # each blocks that broker, and a revocation must not queue behind them
+_LONGEST_BACKLOG_TO_AWAIT = 200
+_BROKER_WAIT_SECONDS = 1.0
 _RETRY_SECONDS = 0.5
 
 
@@ -33,7 +36,8 @@ def _on_fabric(deployment: Deployment, awaits_size: ColumnElement[int]) -> list[
 
 def _allowed(deployment: Deployment) -> ColumnElement[bool]:
     observing = deployment.config.enforcement.mode == "observe"
-    return devices.c.decision != "revoked" if observing else devices.c.decision == "trusted"
+    decided = devices.c.decision != "revoked" if observing else devices.c.decision == "trusted"
+    return decided & (select(head.c.halted).scalar_subquery() == "")
 
 
 class DatabaseAccounts:
@@ -85,18 +89,40 @@ class AccessSync:
     def __init__(self, deployment: Deployment, broker: Broker) -> None:
         self._deployment = deployment
         self._broker = broker
-        self.wakeup = Wakeup()
+        self._wakeup = Wakeup()
+        self._running = False
         due = select(outbox.c.id, outbox.c.device).where(*_on_fabric(deployment, outbox.c.awaits_size))
-        due = due.join(devices, devices.c.id == outbox.c.device).order_by(outbox.c.id)
+        due = self._due = due.join(devices, devices.c.id == outbox.c.device).order_by(outbox.c.id)
         self._losses = due.where(~_allowed(deployment)).limit(_MOST_CHANGES_AT_ONCE)
         slow_grants = deployment.config.mosquitto is not None
         self._any = due.limit(_MOST_MOSQUITTO_GRANTS_AT_ONCE if slow_grants else _MOST_CHANGES_AT_ONCE)
 
     async def run(self) -> None:
+        """In the leader alone."""
+        self._running = True
+        try:
+            await self._keep_draining()
+        finally:
+            self._running = False
+
+    async def settled(self) -> None:
+        """Wait a little for the broker to follow, so that a device can log in once it has its verdict."""
+        self._wakeup.ask()
+        if self._deployment.config.mosquitto is None:  # the embedded broker asks the database itself
+            return
+        with suppress(TimeoutError, Unreachable):
+            async with asyncio.timeout(_BROKER_WAIT_SECONDS):
+                while 0 < await asyncio.to_thread(self._backlog) <= _LONGEST_BACKLOG_TO_AWAIT:
+                    if self._running:
+                        await self._wakeup.ask_and_wait(_BROKER_WAIT_SECONDS)
+                        break
+                    await asyncio.sleep(FOLLOWER_POLL_SECONDS)
+
+    async def _keep_draining(self) -> None:
         failing = False
         while True:
             try:
-                async with self.wakeup.round():
+                async with self._wakeup.round():
                     await self.drain()
                 failing = False
             except Unreachable as error:
@@ -113,6 +139,10 @@ class AccessSync:
     def _read(self) -> Sequence[Row[int, str]]:
         with self._deployment.database.read() as connection:
             return connection.execute(self._losses).all() or connection.execute(self._any).all()
+
+    def _backlog(self) -> int:
+        with self._deployment.database.read() as connection:
+            return len(connection.execute(self._due.limit(_LONGEST_BACKLOG_TO_AWAIT + 1)).all())
 
     def _delete(self, row_ids: list[int]) -> None:
         with self._deployment.database.write() as connection:

@@ -3,6 +3,7 @@
 import tomllib
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 import msgspec
 import tomlkit
@@ -12,8 +13,10 @@ from fleettrust.errors import InvalidInput
 from fleettrust.files import write_private
 from fleettrust.ledger.fabric.settings import FabricSettings
 from fleettrust.scoring.policy import Policy
+from fleettrust.server.broker.access import Limits
 from fleettrust.server.broker.mosquitto.settings import MosquittoSettings
 
+LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _CENTURY_DAYS = 36_500
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
@@ -71,6 +74,11 @@ class Webhook(Section, frozen=True):
     ca_file: str = ""
     """For a receiver whose certificate is not from a public CA."""
 
+    def __post_init__(self) -> None:
+        address = urlsplit(self.url)
+        if address.scheme != "https" and address.hostname not in LOOPBACK_NAMES:
+            raise ValueError(f"The webhook at {address.hostname} is not on loopback, so it must use https")
+
 
 class Config(Section, frozen=True):
     version: Literal[1] = 1
@@ -86,8 +94,14 @@ class Config(Section, frozen=True):
     enforcement: Enforcement = Enforcement()
     mosquitto: MosquittoSettings | None = None
     """With it, Mosquitto is the broker, and the embedded one is off."""
+    embedded_broker: Limits = Limits()
     fabric: FabricSettings | None = None
     webhooks: tuple[Webhook, ...] = ()
+
+    @property
+    def has_workers(self) -> bool:
+        """Whether several servers can share the load."""
+        return bool(self.database and self.mosquitto)
 
     @property
     def public_url(self) -> str:
@@ -108,6 +122,14 @@ def read_config(path: Path) -> Config:
 
 def write_config(path: Path, config: Config) -> None:
     write_private(path, tomlkit.dumps(_without_none(msgspec.to_builtins(config))).encode())
+
+
+def set_database(path: Path, url: str) -> None:
+    """Change that one setting, and keep the operator's comments."""
+    read_config(path)
+    document = tomlkit.parse(path.read_text(encoding="utf-8-sig"))
+    document["database"] = url
+    write_private(path, tomlkit.dumps(document).encode())
 
 
 def _without_none(table: dict[str, object]) -> dict[str, object]:

@@ -1,7 +1,10 @@
 """A deployment's folder: where each file is, and the private keys in it."""
 
 import hashlib
+from contextlib import AbstractContextManager
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from fleettrust.errors import InvalidInput, NotFound
 from fleettrust.files import write_private
@@ -21,6 +24,13 @@ class Home:
         self.tls_certificate = self.keys / "tls.crt"
         self.tls_key = self.keys / "tls.key"
         self.link_secret = self.keys / "link.key"
+
+    def serve_lock(self) -> AbstractContextManager[object]:
+        """Held by a server that can have no other beside it, and by work that needs it stopped."""
+        try:
+            return FileLock(self.path / "serve.lock", mode=0o600).acquire(timeout=0)
+        except Timeout:
+            raise InvalidInput(f"A server is already running on {self.path}", "Stop it first.") from None
 
     def keep(self, signer: SeedSigner) -> None:
         """Store a signing key, the server's or an owner's, under its DID."""

@@ -11,6 +11,8 @@ logger = logging.getLogger(__name__)
 
 Chore = Coroutine[None, None, None]
 
+FOLLOWER_POLL_SECONDS = 0.02
+"""How often a worker looks whether the leader has done what a verdict waits for."""
 _POLL_SECONDS = 0.1
 
 

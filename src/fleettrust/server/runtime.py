@@ -4,30 +4,28 @@ import asyncio
 import signal
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from fleettrust.errors import FleettrustError, InvalidInput
-from fleettrust.server import webhooks
+from fleettrust.errors import FleettrustError, InvalidInput, Unreachable
 from fleettrust.server.accounts import AccessSync, DatabaseAccounts
 from fleettrust.server.broker.embedded import EmbeddedBroker
 from fleettrust.server.broker.interface import Broker
 from fleettrust.server.broker.mosquitto.broker import MosquittoBroker
 from fleettrust.server.deployment import Deployment
-from fleettrust.server.home import Home
 from fleettrust.server.judging.models import follow_policy
-from fleettrust.server.ledger.anchoring import Anchoring, open_fabric
+from fleettrust.server.leadership import Leadership
+from fleettrust.server.ledger.anchoring import Anchoring
 from fleettrust.server.monitoring import housekeeping
 from fleettrust.server.onboarding.activity import Activity
 from fleettrust.server.onboarding.intake import Intake
-from fleettrust.server.pacing import repeat
+from fleettrust.server.pacing import Chore, repeat
 from fleettrust.server.ssi import upkeep
 from fleettrust.server.ssi.authority import renew_tls
 from fleettrust.server.ssi.invitations import note_listening_port
 from fleettrust.server.store.log import read_head
+from fleettrust.server.webhooks import Sender
 
 _LAST_DRAIN_SECONDS = 5
 
@@ -39,43 +37,61 @@ class Server:
     mqtt_port: int
     activity: Activity
     anchoring: Anchoring | None
+    leadership: Leadership
+
+    @property
+    def leading(self) -> bool:
+        return self.leadership.held
 
 
 @asynccontextmanager
-async def running(deployment: Deployment, mqtt_port: int | None = None) -> AsyncIterator[Server]:
+async def running(
+    deployment: Deployment, mqtt_port: int | None = None, *, may_lead: bool = True
+) -> AsyncIterator[Server]:
     """Serve for as long as the block lasts. Leaving it answers what has arrived, and then stops."""
+    config = deployment.config
     async with AsyncExitStack() as stack:
-        stack.enter_context(only_server(deployment.home))
+        leadership = Leadership(deployment.database, may_lead)
+        stack.callback(leadership.release)
+        await asyncio.to_thread(leadership.claim)
+        if not config.has_workers:
+            stack.enter_context(deployment.home.serve_lock())
         await asyncio.to_thread(_prepare, deployment)
+        if not (config.mosquitto or leadership.held):
+            raise InvalidInput("Another server runs on this database", "Several workers need Mosquitto.")
 
         accounts = DatabaseAccounts(deployment)
         broker = _broker(deployment, accounts, mqtt_port)
         access = AccessSync(deployment, broker)
-        anchoring = None
-        if fabric := open_fabric(deployment):
-            anchoring = Anchoring(deployment, fabric)
+        anchoring = Anchoring(deployment) if config.fabric else None
+        if anchoring:
             stack.callback(anchoring.close)
+            await asyncio.to_thread(anchoring.check)
+        senders = [Sender(deployment, hook) for hook in config.webhooks]
         intake = Intake(deployment, broker, access, anchoring)
 
+        def duties() -> list[Chore]:
+            return [
+                access.run(),
+                *([anchoring.run()] if anchoring else []),
+                *(sender.run() for sender in senders),
+                *housekeeping.chores(deployment, lambda: broker.connected and not _is_halted(deployment)),
+                *upkeep.chores(deployment),
+            ]
+
+        broker.control_access(leadership.held)
         await broker.start(intake.receive)
         stack.push_async_callback(broker.stop)
-        port = broker.port if isinstance(broker, EmbeddedBroker) else deployment.config.mqtt.port
+        port = broker.port if isinstance(broker, EmbeddedBroker) else config.mqtt.port
         note_listening_port(deployment, port)
-        stack.callback(note_listening_port, deployment, 0)
+        stack.callback(_forget_port, deployment)
 
-        chores = [
-            access.run(),
-            repeat(accounts.save_sightings, 0.5),
-            *([anchoring.run()] if anchoring else []),
-            *housekeeping.chores(deployment, lambda: broker.connected),
-            *webhooks.chores(deployment),
-            *upkeep.chores(deployment),
-        ]
+        chores = [leadership.run(duties, broker.control_access), repeat(accounts.save_sightings, 0.5)]
         try:
             async with asyncio.TaskGroup() as tasks:
                 background = [tasks.create_task(chore) for chore in chores]
                 batches = tasks.create_task(intake.run())
-                yield Server(deployment, broker, port, intake.activity, anchoring)
+                yield Server(deployment, broker, port, intake.activity, anchoring, leadership)
                 intake.close()
                 await batches
                 with suppress(TimeoutError, FleettrustError):  # what is left stays in the outbox
@@ -83,7 +99,7 @@ async def running(deployment: Deployment, mqtt_port: int | None = None) -> Async
                 for task in background:
                     task.cancel()
         except ExceptionGroup as group:
-            raise group.exceptions[0] from None
+            raise _first(group) from None
 
 
 @contextmanager
@@ -118,11 +134,18 @@ def until_signalled() -> asyncio.Event:
     return stop
 
 
-def only_server(home: Home) -> AbstractContextManager[object]:
-    try:
-        return FileLock(home.path / "serve.lock", mode=0o600).acquire(timeout=0)
-    except Timeout:
-        raise InvalidInput(f"A server is already running on {home.path}", "Stop it first.") from None
+def _first(error: Exception) -> Exception:
+    return _first(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
+
+
+def _forget_port(deployment: Deployment) -> None:
+    with suppress(Unreachable):  # the database may be why we stop
+        note_listening_port(deployment, 0)
+
+
+def _is_halted(deployment: Deployment) -> bool:
+    with deployment.database.read() as connection:
+        return bool(read_head(connection).halted)
 
 
 def _prepare(deployment: Deployment) -> None:
@@ -136,14 +159,19 @@ def _prepare(deployment: Deployment) -> None:
 
 
 def _broker(deployment: Deployment, accounts: DatabaseAccounts, port: int | None) -> Broker:
-    home, mqtt = deployment.home, deployment.config.mqtt
-    if deployment.config.mosquitto:
+    home, config, mqtt = deployment.home, deployment.config, deployment.config.mqtt
+    if config.mosquitto:
         if port not in (None, mqtt.port):
             raise InvalidInput(
                 "Mosquitto has a port of its own", "Set it in its configuration and in config.toml."
             )
-        return MosquittoBroker(accounts, deployment.config.mosquitto, home=home.path)
+        return MosquittoBroker(accounts, config.mosquitto, home=home.path, shared=config.has_workers)
     port = mqtt.port if port is None else port
     return EmbeddedBroker(
-        accounts, bind=mqtt.bind, port=port, certificate=home.tls_certificate, key=home.tls_key
+        accounts,
+        bind=mqtt.bind,
+        port=port,
+        certificate=home.tls_certificate,
+        key=home.tls_key,
+        limits=config.embedded_broker,
     )

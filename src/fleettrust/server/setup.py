@@ -2,10 +2,11 @@
 
 import secrets
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
-from sqlalchemy import select
 
 from fleettrust.errors import InvalidInput
 from fleettrust.files import write_private
@@ -13,13 +14,14 @@ from fleettrust.identity.signer import SEED_BYTES, SeedSigner
 from fleettrust.keys.seed_file import write_seed
 from fleettrust.server.broker.mosquitto.installation import write_configuration
 from fleettrust.server.certificates import create_authority, issue_certificate
-from fleettrust.server.config import Config, write_config
+from fleettrust.server.config import LOOPBACK_NAMES, Config, write_config
 from fleettrust.server.deployment import Deployment
 from fleettrust.server.home import Home
 from fleettrust.server.judging.models import follow_policy
-from fleettrust.server.ssi.authority import LOOPBACK_NAMES, broker_hosts
+from fleettrust.server.ssi.authority import broker_hosts
 from fleettrust.server.ssi.owners import add_owner
 from fleettrust.server.store import schema
+from fleettrust.server.store.copying import check_empty
 from fleettrust.server.store.devices import device_id
 from fleettrust.server.store.log import read_head
 from fleettrust.server.store.settings import write_setting
@@ -29,17 +31,10 @@ FIRST_OWNER = "owner"
 
 def initialise(path: Path, config: Config, owner: str = FIRST_OWNER, *, mosquitto: bool = False) -> None:
     """`config.toml` is written last, so a home that has one is whole."""
-    home = Home(path)
-    ours = (home.config, home.database, home.keys, home.ca_certificate, home.mosquitto)
-    if found := [file.name for file in ours if file.exists()]:
-        raise InvalidInput(
-            f"{home.path} already holds {', '.join(found)}", "Use that deployment, or give another --home."
-        )
     ca_certificate, ca_key = create_authority()
     tls = issue_certificate(ca_certificate, ca_key, broker_hosts(config))
     signer = SeedSigner()
-    home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    try:
+    with new_home(path) as home:
         home.keep(signer)
         home.keep_tls(*tls)
         write_private(home.ca_key, ca_key)
@@ -54,6 +49,20 @@ def initialise(path: Path, config: Config, owner: str = FIRST_OWNER, *, mosquitt
             add_owner(deployment, owner, by="cli")
             follow_policy(deployment)
         write_config(home.config, config)
+
+
+@contextmanager
+def new_home(path: Path) -> Iterator[Home]:
+    """A folder that holds no deployment, and holds none again if the block fails."""
+    home = Home(path)
+    ours = (home.config, home.database, home.keys, home.ca_certificate, home.mosquitto)
+    if found := [file.name for file in ours if file.exists()]:
+        raise InvalidInput(
+            f"{home.path} already holds {', '.join(found)}", "Use that deployment, or give another --home."
+        )
+    home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        yield home
     except BaseException:
         remove_deployment(home)  # none of it was there before, and no device knows it yet
         raise
@@ -83,8 +92,7 @@ def _with_mosquitto(home: Home, config: Config) -> Config:
 
 def _begin_log(deployment: Deployment, did: str) -> None:
     with deployment.database.write() as connection:
-        if connection.scalar(select(schema.head.c.origin)):
-            raise InvalidInput("That database already holds a deployment", "Give an empty one.")
+        check_empty(connection)
         empty = {
             "size": 0,
             "frontier": b"",

@@ -17,7 +17,7 @@ from fleettrust.ledger.entry import parse_entry
 from fleettrust.server.config import Webhook
 from fleettrust.server.deployment import Deployment
 from fleettrust.server.judging.decisions import has_access
-from fleettrust.server.pacing import Chore, Wakeup
+from fleettrust.server.pacing import Wakeup
 from fleettrust.server.store.log import read_head
 from fleettrust.server.store.schema import entries
 from fleettrust.server.store.settings import read_setting, write_setting
@@ -28,7 +28,6 @@ WEBHOOK_TYPE = "fleettrust-webhook+jwt"
 _MOST_ENTRIES = 500
 _TIMEOUT_SECONDS = 10
 _LONGEST_PAUSE_SECONDS = 30
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _KINDS = ("decision", "revocation")
 
 
@@ -46,12 +45,10 @@ class Notice(msgspec.Struct):
     v: Literal[1]
     aud: str
     iat: int
+    origin: str
+    """The log's name. After a recovery it changes, and places in the ledger are used again."""
     changes: list[Changed]
     successions: list[str]
-
-
-def chores(deployment: Deployment) -> list[Chore]:
-    return [sender.run() for sender in [Sender(deployment, hook) for hook in deployment.config.webhooks]]
 
 
 class Sender:
@@ -69,8 +66,6 @@ class Sender:
         except (httpx.InvalidURL, ValueError, OSError) as error:
             raise InvalidInput(f"A webhook's url or ca_file is unusable: {error}") from None
         self._host = address.hostname  # the rest of a URL may hold a secret, so it stays out of logs
-        if address.scheme != "https" and self._host not in _LOOPBACK:
-            raise InvalidInput(f"The webhook at {self._host} is not on loopback", "Use https.")
 
     async def run(self) -> None:
         wakeup, pause = Wakeup(), 0.0
@@ -123,7 +118,7 @@ class Sender:
         ]
         if not changes:
             return start, end, None
-        notice = Notice(1, self._url, int(deployment.clock()), changes, successions)
+        notice = Notice(1, self._url, int(deployment.clock()), head.origin, changes, successions)
         return start, end, jws.sign(deployment.signer(head.signer), WEBHOOK_TYPE, notice)
 
     def _advance(self, position: int) -> None:

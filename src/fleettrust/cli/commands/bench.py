@@ -83,7 +83,8 @@ def _print(results: "Results") -> None:
         print_table(("devices together, on Fabric", "ms each", "by the paper's Eq. 10"), costs)
 
     fields = {
-        "signature floor": f"{results.signature_floor_us} µs; for a report {results.report_signature_floor_us} µs"
+        "signature floor": f"{results.signature_floor_us} µs",
+        "the same for a report": f"{results.report_signature_floor_us} µs",
     }
     fields |= {
         f"the paper's way, {base}": f"{rate} a second" for base, rate in results.papers_way_per_s.items()

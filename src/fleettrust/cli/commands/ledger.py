@@ -54,6 +54,8 @@ def verify(against: tuple[Path, ...], home: Path, as_json: bool) -> None:
         print_json({"sound": True, **msgspec.structs.asdict(found)})
         return
     click.echo(f"The ledger is sound: {found.summary}.")
+    if found.halted:
+        click.echo(f"The deployment is halted: {found.halted}. See `fleettrust recover --help`.")
 
 
 @command.command("list")

@@ -71,7 +71,8 @@ class Guest:
     async def ask(self, request: bytes) -> bytes:
         """The reply, asking again as a device does when it is told to, or hears nothing."""
         for _ in range(_MOST_TRIES):
-            answer = self._awaited[digest(request)] = asyncio.get_running_loop().create_future()
+            answer: asyncio.Future[tuple[bytes, float | None]] = asyncio.Future()
+            self._awaited[digest(request)] = answer
             self.send(request)
             try:
                 async with asyncio.timeout(_REPLY_SECONDS):

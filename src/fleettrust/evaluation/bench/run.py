@@ -46,7 +46,7 @@ def bench(quick: bool, fleet: int, parent: Path, step: Callable[[str], None]) ->
         step("the paper's way of working")
         first = brokers[names[0]].throughput
         results = Results(
-            machine=f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}",
+            machine=_machine(),
             broker=names[0],
             onboardings_per_s=first.onboardings.per_s,
             server_cpu_us_per_onboarding=first.onboardings.server_cpu_us,
@@ -66,6 +66,11 @@ def bench(quick: bool, fleet: int, parent: Path, step: Callable[[str], None]) ->
             results.fabric = scenarios.on_fabric(folder / "fabric", sizes)
         results.by_fleet_size = dict(scenarios.growing_fleet(folder / "fleet", names[0], fleet, step))
     return results
+
+
+def _machine() -> str:
+    system = f"{platform.system()} {platform.machine()}"
+    return f"{system}, {os.cpu_count()} cores, Python {platform.python_version()}"
 
 
 def _has_mosquitto() -> bool:

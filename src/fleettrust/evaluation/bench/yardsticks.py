@@ -24,7 +24,7 @@ class Floor(msgspec.Struct):
     """Microseconds of libsodium alone, on messages of the sizes that the protocol has."""
 
     onboarding_us: float
-    """It verifies the request, the invitation's proof and the owner's pairing, and signs credential and verdict."""
+    """It verifies the request, the invitation's proof and the pairing, and signs credential and verdict."""
     report_us: float
     """It verifies the request and signs the verdict."""
 

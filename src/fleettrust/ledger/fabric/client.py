@@ -76,7 +76,7 @@ class FabricLedger:
 
     def __init__(self, settings: FabricSettings, origin: str) -> None:
         self._gateway = load_gateway()(settings)
-        self._origin = origin
+        self.origin = origin
         self._log_msp_id = settings.log_msp_id or settings.msp_id
 
     def record(self, entries: Sequence[bytes], checkpoint: str) -> Anchor:
@@ -85,8 +85,8 @@ class FabricLedger:
         A batch that is already there is left alone, and its first transaction is returned. After
         `Unreachable` the batch may have landed or not: repeat it, or ask `anchors`.
         """
-        if not checkpoint.startswith(f"{self._origin}\n"):
-            raise InvalidInput(f"The checkpoint is not from the log {self._origin}")
+        if not checkpoint.startswith(f"{self.origin}\n"):
+            raise InvalidInput(f"The checkpoint is not from the log {self.origin}")
         batch = b"\n".join(entries)
         # An earlier try may land just ahead of this one. Then a second look finds it.
         with suppress(Conflict):
@@ -134,7 +134,7 @@ class FabricLedger:
 
     def assign_writer(self, common_name: str) -> None:
         """As an admin, name the log's one writer. The origin `*` stands for each log that has none named."""
-        endorsed = self._gateway.endorse("AssignWriter", self._origin, common_name)
+        endorsed = self._gateway.endorse("AssignWriter", self.origin, common_name)
         self._gateway.submit(endorsed)
         self._gateway.committed_block(endorsed.tx_id)
 
@@ -159,5 +159,5 @@ class FabricLedger:
         return Anchor(stored.tx_id, self._gateway.committed_block(stored.tx_id), stored.first, stored.size)
 
     def _ask(self, shape: type[T], function: str, *arguments: str | int) -> T | None:
-        answer = self._gateway.evaluate(function, self._log_msp_id, self._origin, *arguments)
+        answer = self._gateway.evaluate(function, self._log_msp_id, self.origin, *arguments)
         return parse_json(answer, shape, "The chaincode's answer") if answer else None

@@ -45,9 +45,12 @@ class FabricSettings(
         """`peer` without the scheme that connection profiles put before it."""
         return self.peer.removeprefix("grpcs://")
 
+    @property
+    def files(self) -> dict[str, str]:
+        return {name: path for name in _FILES if (path := getattr(self, name)) is not None}
+
     def under(self, folder: Path) -> Self:
         """These settings with relative paths read from `folder`."""
-        given = {name: path for name in _FILES if (path := getattr(self, name)) is not None}
         return msgspec.structs.replace(
-            self, **{name: str(folder / Path(path).expanduser()) for name, path in given.items()}
+            self, **{name: str(folder / Path(path).expanduser()) for name, path in self.files.items()}
         )

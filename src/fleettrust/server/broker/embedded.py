@@ -121,6 +121,9 @@ class EmbeddedBroker:
     def connected(self) -> bool:
         return self._listener is not None
 
+    def control_access(self, controls: bool) -> None:
+        """This broker has one server, which always controls it."""
+
     async def start(self, on_request: Callable[[Inbound], None]) -> None:
         self._tls_context()
         self._most_links = _claim_sockets()

@@ -39,6 +39,10 @@ class Broker(Protocol):
         """Whether devices' requests can reach the server now."""
         ...
 
+    def control_access(self, controls: bool) -> None:
+        """Whether this server is the one that steers the broker. It is, until told otherwise."""
+        ...
+
     async def start(self, on_request: Callable[[Inbound], None]) -> None:
         """Return once requests flow and the broker's access matches `Accounts`."""
         ...

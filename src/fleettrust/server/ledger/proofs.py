@@ -1,6 +1,5 @@
 """Proofs from the log: receipts, consistency with an older checkpoint, and where Fabric holds an entry."""
 
-import logging
 from bisect import bisect_right
 from functools import lru_cache
 
@@ -9,7 +8,7 @@ from sqlalchemy import Connection, select
 from fleettrust.errors import InvalidInput, NotFound, VerificationFailed
 from fleettrust.identity.encoding import b64
 from fleettrust.identity.public_key import PublicKey
-from fleettrust.ledger.checkpoint import Checkpoint
+from fleettrust.ledger.checkpoint import Checkpoint, NoteKey, edition_of, supersedes
 from fleettrust.ledger.merkle import MerkleTree
 from fleettrust.ledger.receipt import Receipt
 from fleettrust.protocol.messages import FabricRecord, Refused
@@ -17,7 +16,24 @@ from fleettrust.server.deployment import Deployment
 from fleettrust.server.store.log import Head, read_checkpoint, read_head
 from fleettrust.server.store.schema import anchors, entries
 
-logger = logging.getLogger(__name__)
+_parsed = lru_cache(maxsize=1024)(Checkpoint.parse)
+
+
+class RolledBack(Exception):
+    """A device holds a checkpoint that we signed, and this log does not extend it."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.refused = _fork(size)
+
+
+def _fork(size: int) -> Refused:
+    return Refused(
+        "fork",
+        f"The server's log does not extend the device's checkpoint of size {size}",
+        "The log was rolled back or rewritten. The operator can run `fleettrust ledger verify"
+        " --against` with the device's receipt.",
+    )
 
 
 class Prover:
@@ -29,7 +45,7 @@ class Prover:
         self._anchored_sizes: list[int] = []
         self._anchors: list[FabricRecord] = []
         # Devices that reported together hold the same checkpoint, and come back together.
-        self._holds = lru_cache(maxsize=1024)(self._holds_root)
+        self._root = lru_cache(maxsize=1024)(self._tree.root)
         self.consistency = lru_cache(maxsize=64)(self._consistency)
 
     def catch_up(self, connection: Connection, head: Head) -> None:
@@ -57,37 +73,30 @@ class Prover:
         return self._anchors[position] if position < len(self._anchors) else None
 
     def check_extends(self, note: str | None, head: Head) -> None:
-        """Refuse a device that has seen a log which ours does not extend."""
+        """Refuse a device that has seen a log which ours neither extends nor openly supersedes."""
         if note is None:
             return
         try:
-            seen = Checkpoint.parse(note)
-            if seen.origin != head.origin:
-                cause = f"The device belongs to another deployment, {seen.origin[:80]}"
-                raise Refused("wrong-server", cause, "To move it here, first run `fleettrust device forget`.")
-            if seen.size <= self._tree.size and self._holds(seen.size, seen.root):
-                return
-            Checkpoint.verified(note, PublicKey.from_did(head.signer))
-            logger.error(
-                "A device holds our checkpoint of size %d, which this log does not extend", seen.size
-            )
+            seen = _parsed(note)
         except InvalidInput as error:
             raise Refused("malformed", error.cause, "Send the last receipt's checkpoint as it is.") from None
-        except VerificationFailed:
-            pass  # anyone can make one up, so it is no cause for alarm
-        raise Refused(
-            "fork",
-            f"The server's log does not extend the device's checkpoint of size {seen.size}",
-            "The log was rolled back or rewritten. The operator can run `fleettrust ledger verify"
-            " --against` with the device's receipt.",
-        )
+        if (seen.origin == head.origin and self._extends(seen)) or supersedes(head.origin, seen.origin):
+            return
+        if edition_of(seen.origin)[0] != edition_of(head.origin)[0]:
+            cause = f"The device belongs to another deployment, {seen.origin[:80]}"
+            raise Refused("wrong-server", cause, "To move it here, first run `fleettrust device forget`.")
+        # Anyone can make a checkpoint up, and a later edition may be no more than a drill on a copy.
+        if seen.origin == head.origin and NoteKey(head.origin, PublicKey.from_did(head.signer)).signed(note):
+            raise RolledBack(seen.size)
+        raise _fork(seen.size)
 
-    def _holds_root(self, size: int, root: bytes) -> bool:
-        return self._tree.root(size) == root
+    def _extends(self, seen: Checkpoint) -> bool:
+        return seen.size <= self._tree.size and self._root(seen.size) == seen.root
 
     def _consistency(self, note: str | None, size: int) -> list[str]:
-        old_size = Checkpoint.parse(note).size if note else 0
-        return [b64(node) for node in self._tree.consistency_proof(min(old_size, size), size)]
+        if note is None or not self._extends(seen := _parsed(note)):
+            return []
+        return [b64(node) for node in self._tree.consistency_proof(min(seen.size, size), size)]
 
 
 def receipt_for(deployment: Deployment, index: int, prover: Prover | None = None) -> Receipt:

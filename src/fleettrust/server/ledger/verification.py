@@ -29,6 +29,7 @@ class Verified(msgspec.Struct):
     server_dids: list[str]
     on_fabric: int | None
     """How many of the entries Fabric holds; None without Fabric."""
+    halted: str
 
     @property
     def summary(self) -> str:
@@ -37,10 +38,14 @@ class Verified(msgspec.Struct):
 
 
 def verify_ledger(
-    deployment: Deployment, witnessed: Sequence[str] = (), progress: Progress = lambda found, _: found
+    deployment: Deployment,
+    witnessed: Sequence[str] = (),
+    progress: Progress = lambda found, _: found,
+    *,
+    with_fabric: bool = True,
 ) -> Verified:
     """Raises `VerificationFailed`, naming the first fault."""
-    fabric = open_fabric(deployment)
+    fabric = open_fabric(deployment) if with_fabric and deployment.config.fabric else None
     try:
         theirs = fabric.head() if fabric else None  # asked first, since our log is never behind it
         with deployment.database.read() as connection:
@@ -57,7 +62,7 @@ def verify_ledger(
         )
     key = NoteKey(head.origin, PublicKey.from_did(head.signer))
     on_fabric = None if fabric is None else theirs.size if theirs else 0
-    return Verified(head.size, head.origin, str(key), audit.server_dids, on_fabric)
+    return Verified(head.size, head.origin, str(key), audit.server_dids, on_fabric, head.halted)
 
 
 def _audit(connection: Connection, head: Head, witnessed: Sequence[str], progress: Progress) -> Audit:

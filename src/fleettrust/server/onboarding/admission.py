@@ -8,7 +8,6 @@ from sqlalchemy import select
 from fleettrust.protocol.messages import Refused
 from fleettrust.server.deployment import Change
 from fleettrust.server.judging.standing import DAY
-from fleettrust.server.ledger.proofs import Prover
 from fleettrust.server.onboarding.authentication import SignedRequest
 from fleettrust.server.onboarding.hardware import attested_hardware
 from fleettrust.server.onboarding.ownership import Claim, Claims
@@ -32,10 +31,9 @@ class Admitted(NamedTuple):
 class Admission:
     """The checks for one batch. A device has one request in flight, so one of each is let through."""
 
-    def __init__(self, change: Change, prover: Prover, requests: Sequence[SignedRequest]) -> None:
+    def __init__(self, change: Change, requests: Sequence[SignedRequest]) -> None:
         self.claims = Claims(change, requests)
         self._change = change
-        self._prover = prover
         dids = {did for signed in requests for did in (signed.did, signed.successor_did) if did}
         self._by_did = {device.did: device for device in change.devices.having("did", dids)}
         if unknown := dids - self._by_did.keys():
@@ -51,12 +49,10 @@ class Admission:
             raise Refused(
                 "wrong-server", "The request is for another server", "Use this server's invitation."
             )
-        # 2. The log still holds what the device last saw of it.
-        self._prover.check_extends(request.checkpoint, change.head)
         if signed.did in self._taken:
             raise _one_at_a_time()
 
-        # 3. A known key is in good standing, and its request is new and recent.
+        # 2. A known key is in good standing, and its request is new and recent.
         device = self._by_did.get(signed.did)
         if device:
             _check_not_revoked(device)
@@ -64,7 +60,7 @@ class Admission:
                 return Admitted(signed, device, repeated=True)
             self._check_current(signed, device)
 
-        # 4. A registered owner vouches for it, or did so and its credential has not lapsed since.
+        # 3. A registered owner vouches for it, or did so and its credential has not lapsed since.
         claim = self.claims.find(signed, device)
         if claim:
             device = self._record_for(claim, device)
@@ -73,14 +69,14 @@ class Admission:
         if device and device.id in self._taken:
             raise _one_at_a_time()
 
-        # 5. A successor key is new to us, and follows a key that we know.
+        # 4. A successor key is new to us, and follows a key that we know.
         successor = signed.successor_did
         if successor and (
             signed.did not in self._by_did or successor in self._by_did or successor in self._taken
         ):
             raise Refused("rotation", "Only an onboarded key can hand over, and only to an unused one")
 
-        # 6. Any hardware that it claims is proven, and is no other device's.
+        # 5. Any hardware that it claims is proven, and is no other device's.
         hardware = attested_hardware(change, signed, device)
         self._taken.update(name for name in (signed.did, successor, device and device.id) if name)
         return Admitted(signed, device, claim, hardware)

@@ -26,11 +26,11 @@ T = TypeVar("T")
 Verdicts = list[tuple[Answered, bytes | None]]
 
 LARGEST_BATCH = 500
-MOST_WAITING = 10_000
+MOST_WAITING = 5000
+"""Few enough to be answered before a device gives up waiting."""
 MOST_WAITING_BYTES = 64 * 2**20
-MOST_UNSIGNED_REFUSALS_PER_SECOND = 1000
+MOST_UNSIGNED_REFUSALS_PER_SECOND = 5000
 _FABRIC_WAIT_SECONDS = 5.0
-_BROKER_WAIT_SECONDS = 1.0
 
 
 class Intake:
@@ -119,7 +119,7 @@ class Intake:
             and not anchoring.problem
             and perf_counter() - started < _FABRIC_WAIT_SECONDS
         ):
-            await anchoring.wakeup.ask_and_wait(_FABRIC_WAIT_SECONDS)
+            await anchoring.progress(_FABRIC_WAIT_SECONDS)
             try:
                 verdicts = await self._on_worker(lambda: self._sign(pending))  # noqa: B023 (awaited at once)
             except FleettrustError:
@@ -134,10 +134,7 @@ class Intake:
 
     async def _send(self, verdicts: Sequence[tuple[Answered, bytes]]) -> None:
         if any(answered.changes_access for answered, _ in verdicts):
-            if self._deployment.config.mosquitto:  # the embedded broker asks the database itself
-                await self._access.wakeup.ask_and_wait(_BROKER_WAIT_SECONDS)
-            else:
-                self._access.wakeup.ask()
+            await self._access.settled()
         for answered, verdict in verdicts:
             self.activity.verdicts[answered.answer.decision] += 1
             for mailbox in answered.signed.envelope.mailboxes:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from fleettrust.protocol.messages import Refused
 from fleettrust.scoring.features import FEATURES
+from fleettrust.server.backup.halt import halt
 from fleettrust.server.deployment import Change, Deployment
 from fleettrust.server.judging.decisions import rescore
 from fleettrust.server.judging.standing import take_report
-from fleettrust.server.ledger.proofs import Prover
+from fleettrust.server.ledger.proofs import Prover, RolledBack
 from fleettrust.server.monitoring.feedback import hear_peers
 from fleettrust.server.monitoring.review import count_clean_reports, review
 from fleettrust.server.monitoring.rules import MEMORY_SECONDS
@@ -21,6 +22,9 @@ from fleettrust.server.onboarding.replies import Answered, store_answer, stored_
 from fleettrust.server.store import schema
 from fleettrust.server.store.database import upsert
 from fleettrust.server.store.devices import Device
+from fleettrust.server.store.log import Halted
+
+_HALTED_RETRY_SECONDS = 60
 
 
 class Rejected(NamedTuple):
@@ -53,11 +57,12 @@ def process(deployment: Deployment, prover: Prover, envelopes: Sequence[Envelope
         return batch
 
     with deployment.change() as change:
-        prover.catch_up(change.connection, change.head)
-        admission = Admission(change, prover, requests)
+        # 2. The log still holds what each device last saw of it.
+        requests = _witnessed(change, prover, requests, batch.rejected)
+        admission = Admission(change, requests)
         accepted: list[tuple[Admitted, Device]] = []
         for signed in requests:
-            # 2. Owner, replay and hardware. No score overrides a failure here.
+            # 3. Owner, replay and hardware. No score overrides a failure here.
             try:
                 admitted = admission.admit(signed)
             except Refused as refused:
@@ -66,7 +71,7 @@ def process(deployment: Deployment, prover: Prover, envelopes: Sequence[Envelope
             if admitted.repeated and admitted.device:
                 batch.answered.append(Answered(signed, admitted.device, stored_answer(admitted.device)))
                 continue
-            # 3. The DID, its pairing and its credential.
+            # 4. The DID, its pairing and its credential.
             device = register(change, admitted)
             if admitted.claim:
                 admission.claims.spend(admitted.claim, device)
@@ -74,18 +79,41 @@ def process(deployment: Deployment, prover: Prover, envelopes: Sequence[Envelope
         admission.claims.save()
         identified = perf_counter()
 
-        # 4. Scores and decisions, for the whole batch at once.
+        # 5. Scores and decisions, for the whole batch at once.
         if accepted:
             _judge(change, accepted)
         scored = perf_counter()
 
-        # 5. Device state, counters, log entries and outbox rows commit together.
+        # 6. Device state, counters, log entries and outbox rows commit together.
         for admitted, device in accepted:
             batch.answered.append(Answered(admitted.signed, device, store_answer(change, device)))
 
     batch.seconds = {"identity": identified - started, "score": scored - identified}
     batch.seconds["ledger"] = perf_counter() - scored
     return batch
+
+
+def _witnessed(
+    change: Change, prover: Prover, requests: Sequence[SignedRequest], rejected: list[Rejected]
+) -> list[SignedRequest]:
+    """The requests that may go on. One proof that this database is out of date stops them all."""
+    prover.catch_up(change.connection, change.head)
+    agreeing = []
+    for signed in requests:
+        try:
+            prover.check_extends(signed.request.checkpoint, change.head)
+            agreeing.append(signed)
+        except RolledBack as proof:
+            halt(change, "a device holds a checkpoint that this log does not extend", proof.size)
+            rejected.append(Rejected(signed.envelope, proof.refused, signed.did))
+        except Refused as refused:
+            rejected.append(Rejected(signed.envelope, refused, signed.did))
+    if not change.head.halted:
+        return agreeing
+    halted = Halted(change.head.halted)
+    wait = Refused("busy", halted.cause, halted.remedy, retry_after=_HALTED_RETRY_SECONDS)
+    rejected += [Rejected(signed.envelope, wait, signed.did) for signed in agreeing]
+    return []
 
 
 def _judge(change: Change, accepted: Sequence[tuple[Admitted, Device]]) -> None:

@@ -25,7 +25,7 @@ def register(change: Change, admitted: Admitted) -> Device:
         change.devices.add(device)
         step = ("registration", f"registered, paired by {claim.source.kind}")
     elif did != device.did:
-        _retire_key(change, device)
+        retire_key(change, device)
         device.did, device.root, device.attested = did, request.root, False
         step = ("rotation", "the old key signed for a new one")
         if not signed.successor_did:
@@ -87,7 +87,7 @@ def _take_terms(device: Device, claim: Claim) -> None:
     device.name = terms.name or device.name
 
 
-def _retire_key(change: Change, device: Device) -> None:
+def retire_key(change: Change, device: Device) -> None:
     """The old key's credentials go on the status list, and the next entry gives the new key its own bit."""
     row = {"did": device.did, "device": device.id, "status_index": device.status_index}
     change.connection.execute(retired_keys.insert(), row)

@@ -19,6 +19,9 @@ _MIGRATIONS = Path(__file__).with_name("migrations")
 _LOCK_WAIT_SECONDS = 60
 _WRITER_LOCK = 0x666C656574  # any number that every process agrees on
 _MOST_PARAMETERS = 5000
+# Either end notices in about 10 s that the other's machine has vanished, which frees its locks.
+_KEEPALIVES = {"keepalives_idle": "4", "keepalives_interval": "2", "keepalives_count": "3"}
+_POSTGRESQL_DEFAULTS = {"connect_timeout": "10", "application_name": "fleettrust", **_KEEPALIVES}
 
 
 class Database:
@@ -32,7 +35,12 @@ class Database:
             event.listen(self.engine, "connect", _tune_sqlite)
             return
         try:
-            self.engine = create_engine(make_url(location).set(drivername="postgresql+psycopg"))
+            url = make_url(location)
+            if not url.drivername.startswith("postgres"):
+                raise ValueError(url.drivername)
+            url = url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_DEFAULTS, **url.query})
+            self.engine = create_engine(url, max_overflow=-1)
+            event.listen(self.engine, "connect", _tune_postgresql)
         except ImportError:
             raise MissingExtra("postgresql") from None
         except (ArgumentError, ValueError):
@@ -94,6 +102,12 @@ def _tune_sqlite(connection: sqlite3.Connection, _record: object) -> None:
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA cache_size = -65536")
+
+
+def _tune_postgresql(connection: Any, _record: object) -> None:
+    settings = [f"SET tcp_{name} = {value}" for name, value in _KEEPALIVES.items()]
+    connection.execute("; ".join([*settings, f"SET lock_timeout = '{_LOCK_WAIT_SECONDS}s'"]))
+    connection.commit()
 
 
 def upsert(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]], *keep: str) -> None:

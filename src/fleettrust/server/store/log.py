@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import asdict
 from sqlalchemy import Connection, select
 
-from fleettrust.errors import VerificationFailed
+from fleettrust.errors import FleettrustError, VerificationFailed
 from fleettrust.identity.encoding import b64, digest
 from fleettrust.identity.signer import Signer
 from fleettrust.ledger.checkpoint import Checkpoint
@@ -36,6 +36,13 @@ class Head(msgspec.Struct):
     """Changes with anything that a running server keeps in memory."""
     clock: float
     """Seconds for which devices could reach the server. Silence is measured on it, so outages don't count."""
+    halted: str
+    """Why this database may be out of date, or empty."""
+
+
+class Halted(FleettrustError):
+    def __init__(self, why: str) -> None:
+        super().__init__(f"The deployment is halted: {why}", "The operator must run `fleettrust recover`.")
 
 
 def read_head(connection: Connection) -> Head:
@@ -66,6 +73,8 @@ class LogWriter:
     def append(self, kind: str, time: int, evidence: Mapping[str, object], **fields: Any) -> int:
         """Add an entry and return its index. The salt keeps `evidence` from being guessed from its digest."""
         head, index = self.head, self.head.size
+        if head.halted:  # the place may be taken already, by an entry that this copy lacks
+            raise Halted(head.halted)
         salted = msgspec.json.encode({**evidence, "salt": b64(secrets.token_bytes(12))})
         body = msgspec.json.encode(
             Entry(

@@ -41,6 +41,7 @@ head = Table(
     required("model", Integer),
     required("generation", Text),
     required("clock", Double),
+    required("halted", Text, server_default=""),
 )
 
 entries = Table(

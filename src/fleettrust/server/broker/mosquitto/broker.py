@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from time import monotonic
 
 from fleettrust.errors import FleettrustError, InvalidInput, Unreachable
 from fleettrust.protocol.topics import MAILBOX, REPLIES, REQUESTS
@@ -24,10 +24,12 @@ from fleettrust.server.broker.mosquitto.settings import MosquittoSettings
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.25  # a restarted broker may hold stale access until we are back
+_LEADER_WAIT_SECONDS = 30
+_SHARE_GROUP = "fleettrust"
 
 
 class MosquittoBroker:
-    """Of several servers on one broker, exactly one `controls_access`. Relative paths start at `home`."""
+    """Relative paths start at `home`. With `shared`, workers split the requests, and one controls access."""
 
     def __init__(
         self,
@@ -35,16 +37,13 @@ class MosquittoBroker:
         settings: MosquittoSettings,
         *,
         home: Path = Path(),
-        controls_access: bool = True,
+        shared: bool = False,
     ) -> None:
-        if settings.share_group and not settings.share_group.replace("-", "_").isidentifier():
-            raise InvalidInput(
-                f"{settings.share_group!r} cannot name a share group", "Use one word, such as workers."
-            )
         self._accounts = accounts
         self._settings = settings
         self._home = home
-        self._controls_access = controls_access
+        self._requests = f"$share/{_SHARE_GROUP}/{REQUESTS}+" if shared else f"{REQUESTS}+"
+        self._controls_access = True
         self._logins = Logins(accounts)
         self._traffic: Connection | None = None
         self._control: AccessControl | None = None
@@ -54,6 +53,11 @@ class MosquittoBroker:
     @property
     def connected(self) -> bool:
         return self._in_step.is_set()
+
+    def control_access(self, controls: bool) -> None:
+        if controls != self._controls_access and self._traffic:
+            self._traffic.abandon()  # and connect again, in the new role
+        self._controls_access = controls
 
     async def start(self, on_request: Callable[[Inbound], None]) -> None:
         self._in_step.clear()
@@ -84,29 +88,35 @@ class MosquittoBroker:
             self._task = None
 
     async def _keep_connecting(self, on_request: Callable[[Inbound], None]) -> None:
-        told = None
+        told, started, patience = None, False, monotonic() + _LEADER_WAIT_SECONDS
         while True:
             # Once we have started, no failure is final, not even the database's.
-            attempt = self._stay_connected(on_request)
+            leading, attempt = self._controls_access, self._stay_connected(on_request)
             (failure,) = await asyncio.gather(attempt, return_exceptions=True)
+            started |= self._in_step.is_set()
+            if failure is None:
+                continue
+            # A worker's account is made by the leader, which may be starting too.
+            if not started and (leading or monotonic() > patience):
+                raise failure
             if self._in_step.is_set() or str(failure) != told:
-                if told is None and not self._in_step.is_set():
-                    raise failure
                 told = str(failure)
                 log.warning("%s", told, exc_info=None if isinstance(failure, FleettrustError) else failure)
             self._in_step.clear()
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _stay_connected(self, on_request: Callable[[Inbound], None]) -> NoReturn:
+    async def _stay_connected(self, on_request: Callable[[Inbound], None]) -> None:
+        """Returns on a change of role, and raises when the connection is lost."""
         admin = self._admin_login()  # each time, since the CA may have been rotated
-        password = hmac.new(admin.password.encode(), SERVER_USER.encode(), "sha256").hexdigest()
+        password = _derived(admin, SERVER_USER)
         server = replace(admin, user=SERVER_USER, password=password)
         async with AsyncExitStack() as stack:
             stack.callback(self._forget_connections)
-            losses, control = [], None
-            if self._controls_access:
-                # A connection of its own, so that no flood of requests delays a revocation.
-                commands = await stack.enter_async_context(Connection.open(admin))
+            losses, control, controls = [], None, self._controls_access
+            if controls:
+                # A connection of its own, so that no flood of requests delays a revocation. Every worker
+                # would use this client id, so Mosquitto ends a former leader's connection.
+                commands = await stack.enter_async_context(Connection.open(admin, _derived(admin, "control")))
                 losses.append(commands.lost)
                 control = AccessControl(
                     commands, self._accounts, password, partial(self._end_sessions, server)
@@ -116,14 +126,16 @@ class MosquittoBroker:
             # We state no maximum packet size: a larger request would then crash Mosquitto 2.0.11.
             traffic = self._traffic = await stack.enter_async_context(Connection.open(server))
             traffic.on_message = partial(self._receive, traffic, on_request)
-            group = self._settings.share_group
-            await traffic.subscribe(f"$share/{group}/{REQUESTS}+" if group else f"{REQUESTS}+")
+            await traffic.subscribe(self._requests)
             if control:
                 await traffic.subscribe(NOTICES)
                 await control.reconcile()
             log.info("In step with Mosquitto at %s port %s", admin.host, admin.port)
             self._in_step.set()
-            await asyncio.wait([*losses, traffic.lost], return_when=asyncio.FIRST_COMPLETED)
+            if controls == self._controls_access:
+                await asyncio.wait([*losses, traffic.lost], return_when=asyncio.FIRST_COMPLETED)
+            if controls != self._controls_access:
+                return
         raise Unreachable("The connection to Mosquitto was lost", "The server keeps trying.")
 
     def _forget_connections(self) -> None:
@@ -170,3 +182,7 @@ class MosquittoBroker:
                 f"Set password_file to a UTF-8 file that holds the password of {settings.admin_user}.",
             ) from error
         return Login(settings.host, settings.port, tls, settings.admin_user, password)
+
+
+def _derived(admin: Login, purpose: str) -> str:
+    return hmac.new(admin.password.encode(), purpose.encode(), "sha256").hexdigest()

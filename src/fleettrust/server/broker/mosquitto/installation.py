@@ -20,8 +20,11 @@ from fleettrust.errors import InvalidInput, Unreachable
 from fleettrust.files import write_private
 from fleettrust.server.broker.access import Limits
 from fleettrust.server.broker.mosquitto.roles import ADMIN_RULES
-from fleettrust.server.broker.mosquitto.settings import MosquittoSettings
+from fleettrust.server.broker.mosquitto.settings import ADMIN_USER, MosquittoSettings
 
+SETTINGS_FILES = ("mosquitto.conf", "certificate.pem", "key.pem")
+
+_PASSWORD_FILE = "admin-password"
 _INSTALL = "Install Mosquitto 2.0 or later. On Debian or Ubuntu: apt install mosquitto"
 _START_SECONDS = 60
 _STOP_SECONDS = 10
@@ -84,27 +87,32 @@ def write_configuration(
         host=loopback if address.is_unspecified else str(address),
         port=port or _free_port(loopback),
         ca_file=str(ca.absolute()),
-        password_file=str(folder.absolute() / "admin-password"),
+        password_file=str(folder.absolute() / _PASSWORD_FILE),
     )
-    user = _unprivileged_user()
     text = _CONFIGURATION.format(
-        user=user, plugin=plugin, port=settings.port, bind=address, packet_bytes=Limits().packet_bytes
+        user=_unprivileged_user(),
+        plugin=plugin,
+        port=settings.port,
+        bind=address,
+        packet_bytes=Limits().packet_bytes,
     )
-    files = {
-        "mosquitto.conf": text.encode(),
-        "certificate.pem": certificate.read_bytes(),
-        "key.pem": key.read_bytes(),
-    }
-    for name, content in files.items():
+    contents = text.encode(), certificate.read_bytes(), key.read_bytes()
+    for name, content in zip(SETTINGS_FILES, contents, strict=True):
         write_private(folder / name, content)
-    password_file, accounts = Path(settings.password_file), folder / "state" / "dynamic-security.json"
+    write_accounts(folder)
+    return settings
+
+
+def write_accounts(folder: Path) -> None:
+    """Make the admin's account, where there is none yet, and let the broker's user in."""
+    password_file, accounts = folder / _PASSWORD_FILE, folder / "state" / "dynamic-security.json"
     if not (password_file.exists() and accounts.exists()):
         password = secrets.token_urlsafe(32)
-        write_private(accounts, _first_accounts(settings.admin_user, password))
+        write_private(accounts, _first_accounts(ADMIN_USER, password))
         write_private(password_file, password.encode())
     if os.geteuid() == 0:
-        _share_with(user, readable=[folder, *(folder / name for name in files)], own=accounts)
-    return settings
+        readable = [folder, *(folder / name for name in SETTINGS_FILES)]
+        _share_with(_unprivileged_user(), readable=readable, own=accounts)
 
 
 def replace_certificate(folder: Path, chain: bytes, key: bytes, *, unless: Callable[[bytes], bool]) -> None:
