@@ -32,7 +32,7 @@ def test_a_broker_that_does_not_obey_is_caught(live, monkeypatch):
         pass
 
     monkeypatch.setattr(EmbeddedBroker, "refresh", ignore)
-    monkeypatch.setattr("fleettrust.evaluation.doctor._PROBE_SECONDS", 1)
+    monkeypatch.setattr("fleettrust.evaluation.doctor._CUT_OFF_SECONDS", 1)
     assert "left a revoked device connected" in failures(live)["broker"]
 
 
@@ -40,6 +40,9 @@ def test_a_broker_that_does_not_obey_is_caught(live, monkeypatch):
     ("check", "damage"),
     [
         ("keys", lambda home: home.ca_key.chmod(0o644)),
+        ("keys", lambda home: home.link_secret.write_text("junk")),
+        ("certificates", lambda home: home.ca_key.write_text("junk")),
+        ("database", lambda home: home.database.unlink()),
         ("certificates", lambda home: home.ca_certificate.write_bytes(create_authority()[0])),
         ("configuration", lambda home: home.config.write_text("port = 1")),
     ],

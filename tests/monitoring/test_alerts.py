@@ -73,6 +73,41 @@ def test_a_forged_source_address_harms_nothing_until_an_operator_confirms_it(mak
     assert not rig.show(camera).device.flag
 
 
+@pytest.fixture
+def confirmed(make_rig):
+    """Under default settings, early in a day, with an operator's word that the camera called a botnet."""
+    rig = make_rig()
+    rig.wait(DAY - rig.now() % DAY + 100)
+    camera = rig.onboarded(name="camera")
+    assign(rig, "camera")
+    load(rig, event(rig.now() - 60, "critical", title="Botnet"))
+    rule(rig, "confirmed")
+    return rig, camera
+
+
+def test_a_device_does_not_recover_while_its_confirmed_alert_keeps_firing(confirmed):
+    rig, camera = confirmed
+    for _ in range(4):
+        rig.wait(DAY)
+        done = load(rig, event(rig.now(), "critical", title="Botnet") + event(rig.now(), title="Another"))
+        rig.report(camera, 12)
+        assert (done.unconfirmed, levels(rig, camera)[0]) == (1, 5)
+    rig.wait(4 * DAY)
+    assert load(rig, event(rig.now(), "critical", title="Botnet")).unconfirmed == 1
+
+
+def test_a_forged_repeat_neither_harms_a_mended_device_nor_erases_its_offence(confirmed):
+    rig, camera = confirmed
+    rule(rig, "mended")
+    again = event(rig.now() + 1, "critical", title="Botnet")
+    assert (load(rig, again).unconfirmed, levels(rig, camera)) == (1, (2, 2))
+    before = rig.dump()
+    load(rig, again)
+    assert rig.dump() == before
+    rule(rig, "dismissed")
+    assert levels(rig, camera) == (2, 2)
+
+
 def test_importing_twice_changes_nothing(rig, camera):
     log = "".join(event(rig.now() - n * 977, "high", title=f"rule {n % 30}") for n in range(400))
     assert load(rig, log).stored
@@ -141,6 +176,14 @@ def test_an_address_can_be_shared_and_released(rig, camera):
 def test_a_name_in_a_table_is_never_taken_for_the_start_of_an_id(rig, camera):
     assert load(rig, row(camera.verdict.device[:4], rig.now())).records.unmatched == 1
     assert load(rig, row(camera.verdict.did, rig.now())).records.matched == 1
+
+
+def test_a_name_in_another_letter_case_counts_if_it_is_one_devices(rig, camera):
+    assert load(rig, row("CAMERA", rig.now())).records.matched == 1
+    other = rig.onboarded(name="Camera")
+    assert load(rig, row("CAMERA", rig.now(), "critical")).records.shared == 1
+    load(rig, row("Camera", rig.now(), "medium"))
+    assert (levels(rig, camera)[0], levels(rig, other)[0]) == (4, 3)
 
 
 def test_an_old_file_counts_as_of_its_own_time(rig, camera):

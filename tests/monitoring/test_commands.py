@@ -22,6 +22,7 @@ def test_from_an_unmatched_alert_to_its_dismissal(rig, camera, tmp_path):
     assert run_json("evidence", "address", "--file", table) == {"assigned": 1}
     assert "could be forged" in run("evidence", "import", log).stdout
     (item,) = run_json("evidence", "list", "camera")
+    assert item["id"] in run("devices", "show", "camera").stdout
     assert "untrusted" in run("evidence", "confirm", item["id"], "--reason", "seen at the switch").stdout
     assert "\x1b" not in run("devices", "show", "camera").stdout + run("evidence", "list").stdout
     assert run_json("evidence", "dismiss", "--device", "camera", "--reason", "our scanner")["items"] == 1
@@ -36,6 +37,8 @@ def test_from_an_unmatched_alert_to_its_dismissal(rig, camera, tmp_path):
         ("evidence address camera 300.1.1.1", 1, "not an IP address"),
         ("evidence address nobody 192.0.2.1", 1, "No device matches"),
         ("evidence address camera 192.0.2.1 --since soon", 1, "not a time"),
+        ("evidence address camera 192.0.2.1 --since 2999-01-01", 1, "in the future"),
+        ("devices rank --weight cpu=1e308", 1, "from 0 up"),
         ("evidence address --release 192.0.2.1", 1, "not assigned"),
         ("evidence dismiss --reason why", 1, "either the ids"),
         (f"evidence feedback camera bad --note {'x' * 301}", 1, "300"),

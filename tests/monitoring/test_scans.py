@@ -34,6 +34,18 @@ def test_scans_with_no_time_count_once_each(rig, camera):
     assert (rig.dump(), levels(rig, camera)[0]) == (before, 2)
 
 
+def test_a_milder_row_never_hides_a_worse_one(rig, camera):
+    table = "device,kind,severity,time\ncamera,vulnerability,critical,2025-03-01\n"
+    load(rig, table + "camera,vulnerability,low,2025-03-02\n")
+    assert levels(rig, camera)[0] == 4
+
+
+def test_a_row_whose_severity_was_raised_counts_when_imported_again(rig, camera):
+    table = "device,kind,severity,time,cve\ncamera,vulnerability,{},2025-03-01,CVE-1\n"
+    assert [load(rig, table.format(word)).stored for word in ("low", "critical", "low")] == [1, 1, 0]
+    assert levels(rig, camera)[0] == 4
+
+
 def test_a_scan_closes_only_what_it_covers(rig, camera):
     load(rig, row("camera", rig.now(), "high", "vulnerability", "Default password"))
     load(rig, scan(rig.now(), A="CRITICAL"), "camera", part="container")

@@ -39,6 +39,10 @@ def read(content):
         (eve(), ONE, TWO),
         (eve(direction="to_server"), ONE, TWO),
         (eve(direction="to_client"), TWO, ONE),
+        (eve(src_port=80, dest_port=60384, flow={"pkts_toclient": 3}), TWO, ONE),
+        (eve(src_port=80, dest_port=60384, flow={"pkts_toclient": 0}), ONE, TWO),
+        (eve(src_port=80, dest_port=60384, flow={"pkts_toclient": 3}, direction="to_server"), ONE, TWO),
+        (eve(src_port=60384, dest_port=80, flow={"pkts_toclient": 3}), ONE, TWO),
         (eve(rule={"source": {"ip": TWO}, "target": {"ip": ONE}}), TWO, ONE),
         (eve(rule={"source": {"ip": ONE}, "target": {"ip": TWO}}, direction="to_client"), ONE, TWO),
         (eve(src_ip="2001:0DB8:0000:0000:0000:0000:0000:0001", dest_ip=None), "2001:db8::1", None),
@@ -62,13 +66,6 @@ def test_who_did_it_to_whom(line, source, target):
 def test_alert_severity(priority, rating, severity):
     [alert], _ = read(eve(rule={"severity": priority, "metadata": {"signature_severity": rating}}))
     assert alert.severity == severity
-
-
-def test_keys_follow_the_event_and_not_its_spelling():
-    same = eve(flow_id=1) + eve(flow_id=2, timestamp="2025-03-13T00:00:00Z", src_ip=f"::ffff:{ONE}")
-    alerts, _ = read(same + eve(src_port=9) + eve("other") + eve(timestamp="2025-03-13T00:00:00.000001Z"))
-    assert alerts[0].key == alerts[1].key
-    assert len({alert.key for alert in alerts}) == 4
 
 
 def test_a_damaged_log_loses_only_its_damaged_lines():
@@ -100,7 +97,8 @@ def test_other_packings_of_a_log():
 def test_the_public_log(public_data):
     alerts, tally = read(public_data / "evidence/suricata/first-org-conf-2015.eve.jsonl")
     assert Counter(alert.severity for alert in alerts) == {"high": 71, "medium": 42, "low": 23}
-    assert (len({alert.key for alert in alerts}), tally.unreadable) == (136, 0)
+    (refusal,) = (alert for alert in alerts if "403 Forbidden" in alert.title)
+    assert (refusal.target, tally.unreadable) == ("192.168.0.2", 0)
 
 
 @pytest.mark.parametrize(
@@ -207,6 +205,12 @@ def test_spellings_of_a_time(text):
 )
 def test_an_unclear_time_is_refused(text):
     with pytest.raises(InvalidInput, match="Write it like"):
+        parse_time(text)
+
+
+@pytest.mark.parametrize("text", ["0001-01-01T00:00+05:00", "9999-12-31T23:59-10:00"])
+def test_a_time_that_could_not_be_shown_is_refused(text):
+    with pytest.raises(InvalidInput, match="between the years"):
         parse_time(text)
 
 

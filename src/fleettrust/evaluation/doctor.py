@@ -19,11 +19,14 @@ from fleettrust.device import Agent
 from fleettrust.errors import FleettrustError, InvalidInput, VerificationFailed
 from fleettrust.evaluation.application import LoginRefused, logged_in
 from fleettrust.evaluation.fleet import HEALTHY
+from fleettrust.keys.seed_file import read_seed
 from fleettrust.protocol.pairing import Terms
 from fleettrust.protocol.topics import APPLICATION_ROOT
 from fleettrust.server import actions
-from fleettrust.server.certificates import expires_at
+from fleettrust.server.certificates import expires_at, issue_certificate
+from fleettrust.server.config import read_config
 from fleettrust.server.deployment import Deployment
+from fleettrust.server.home import Home
 from fleettrust.server.ledger.verification import verify_ledger
 from fleettrust.server.ssi.invitations import invite
 from fleettrust.server.store.log import read_head
@@ -33,6 +36,7 @@ PROBE = "doctor-probe"
 _BY = "doctor"
 _CERTIFICATE_WARNING = timedelta(days=30)
 _PROBE_SECONDS = 10
+_CUT_OFF_SECONDS = 5
 
 
 class Finding(msgspec.Struct):
@@ -44,10 +48,14 @@ class Finding(msgspec.Struct):
 def examine(home: Path, probe: bool = True) -> Iterator[Finding]:
     """A failed check does not stop the others, unless the deployment will not open at all."""
     with ExitStack() as stack:
+        step = "configuration"
         try:
+            if (settings := Home(home).config).is_file():
+                read_config(settings)
+                step = "database"
             deployment = stack.enter_context(Deployment(home))
         except (FleettrustError, OSError) as error:
-            yield Finding("configuration", False, str(error))
+            yield Finding(step, False, str(error))
             return
         checks: dict[str, Callable[[Deployment], str]] = {
             "configuration": _configuration,
@@ -75,11 +83,15 @@ def _configuration(deployment: Deployment) -> str:
 def _keys(deployment: Deployment) -> str:
     home = deployment.home
     with deployment.database.read() as connection:
-        home.signer(read_head(connection).signer)
+        head = read_head(connection)
+        owners = deployment.trusted(connection, head).owners
+    for did in (head.signer, *filter(home.holds, owners)):
+        home.signer(did)
+    read_seed(home.link_secret)
     private = [home.link_secret, home.ca_key, *home.keys.iterdir(), *home.path.glob(f"{home.database.name}*")]
     if exposed := sorted({str(file) for file in private if stat.S_IMODE(file.stat().st_mode) & 0o077}):
         raise InvalidInput(f"Other users can open {', '.join(exposed)}", "Run chmod 600 on them.")
-    return "present, and private to their user"
+    return "readable, and private to their user"
 
 
 def _certificates(deployment: Deployment) -> str:
@@ -88,6 +100,7 @@ def _certificates(deployment: Deployment) -> str:
     ends = min(expires_at(authority), expires_at(chain))
     if ends - datetime.now(UTC) < _CERTIFICATE_WARNING:
         raise InvalidInput(f"A certificate ends on {ends:%Y-%m-%d}", "Run `fleettrust rotate ca`.")
+    issue_certificate(authority, home.ca_key.read_bytes(), ["localhost"])  # as the server must, to start
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(home.tls_certificate, home.tls_key)
         leaf, present = (x509.load_pem_x509_certificates(pem)[0] for pem in (chain, authority))
@@ -156,7 +169,7 @@ def _cut_off(deployment: Deployment, agent: Agent) -> float:
             raise VerificationFailed("The broker does not keep a device to its own topics", remedy)
         actions.revoke(deployment, [login["username"]], "the probe is done", by=_BY)
         started = perf_counter()
-        if not probe.disconnected.wait(_PROBE_SECONDS):
+        if not probe.disconnected.wait(_CUT_OFF_SECONDS):
             raise VerificationFailed("The broker left a revoked device connected", remedy)
         taken = perf_counter() - started
     try:

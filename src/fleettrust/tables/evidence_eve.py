@@ -11,12 +11,13 @@ from fleettrust.tables.evidence_records import (
     Alert,
     Severity,
     Tally,
-    dedup_key,
     normal_address,
     parse_time,
     short_title,
 )
 from fleettrust.tables.source import MAX_LINE
+
+_CLIENT_PORTS = 1024
 
 
 class _End(msgspec.Struct):
@@ -30,11 +31,14 @@ class _Metadata(msgspec.Struct):
 class _Rule(msgspec.Struct):
     signature_id: int
     severity: int
-    gid: int = 1
     signature: str = ""
     source: _End | None = None
     target: _End | None = None
     metadata: _Metadata | None = None
+
+
+class _Flow(msgspec.Struct):
+    pkts_toclient: int = 0
 
 
 class _Event(msgspec.Struct):
@@ -49,7 +53,7 @@ class _AlertEvent(msgspec.Struct):
     src_port: int | None = None
     dest_port: int | None = None
     direction: str | None = None
-    tx_id: int | None = None
+    flow: _Flow | None = None
 
 
 _event = msgspec.json.Decoder(_Event).decode
@@ -85,15 +89,20 @@ def _alert(event: _AlertEvent) -> Alert:
     sender, receiver = _address(event.src_ip), _address(event.dest_ip)
     if rule.source and rule.target and (rule.source.ip or rule.target.ip):
         source, target = _address(rule.source.ip), _address(rule.target.ip)
-    elif event.direction == "to_client":  # a reply: whoever opened the connection brought it about
+    elif _is_reply(event):  # whoever opened the connection brought it about
         source, target = receiver, sender
     else:
         source, target = sender, receiver
-    # Not flow_id, which differs each time that Suricata reads the same capture.
-    packet = (time, sender, event.src_port, receiver, event.dest_port, event.tx_id)
-    key = dedup_key("eve", rule.gid, rule.signature_id, *packet)
     title = short_title(rule.signature) or f"Suricata rule {rule.signature_id}"
-    return Alert(key, _severity(rule), time, title, source, target)
+    return Alert(_severity(rule), time, title, source, target)
+
+
+def _is_reply(event: _AlertEvent) -> bool:
+    """Older logs state no direction. There, a reply goes from a service's port to a client's."""
+    if event.direction:
+        return event.direction == "to_client"
+    answered = event.flow is not None and event.flow.pkts_toclient > 0  # a scanner may send from any port
+    return answered and (event.src_port or _CLIENT_PORTS) < _CLIENT_PORTS <= (event.dest_port or 0)
 
 
 def _address(text: str | None) -> str | None:

@@ -15,7 +15,7 @@ _REMEMBERED = 1024
 
 
 class EveFollower:
-    """Reads a log from its start, and then whatever is added. Dedup keys make a restart harmless.
+    """Reads a log from its start, and then whatever is added. Importing a line twice is harmless.
 
     Call `poll` in a loop, and wait a moment whenever `caught_up` is true.
     """

@@ -1,8 +1,6 @@
 """The plain records that every evidence format is read into, and the spellings they share."""
 
-import hashlib
 import ipaddress
-import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -30,6 +28,7 @@ SEVERITY_WORDS: dict[str, Severity] = {
 }
 MAX_TITLE = 300
 CAUSES_KEPT = 5
+_LAST_TIME = datetime(3000, 1, 1, tzinfo=UTC).timestamp()
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +36,6 @@ class Alert:
     """Something seen on the network. `source` did it to `target`: each is an address, where known."""
 
     kind: ClassVar[str] = "alert"
-    key: str  # the same whenever and however this event is read again
     severity: Severity
     time: float  # seconds since 1970
     title: str
@@ -52,7 +50,6 @@ class Vulnerability:
     """One row of an operator's table. Unlike a scan, it says nothing of the device's other flaws."""
 
     kind: ClassVar[str] = "vulnerability"
-    key: str
     severity: Severity
     time: float
     title: str
@@ -75,7 +72,7 @@ class Scan:
     """Everything that a scanner found in one artifact, worst first. No findings is a clean result."""
 
     kind: ClassVar[str] = "scan"
-    key: str
+    key: str  # the same whenever and however this report is read again
     tool: str
     artifact: str
     time: float | None  # old scanners state none
@@ -101,11 +98,6 @@ class Tally:
         self.unreadable += 1
         if len(self.causes) < CAUSES_KEPT:
             self.causes.append(cause)
-
-
-def dedup_key(*parts: object) -> str:
-    """Keys are stored, so the scheme has a version."""
-    return "1-" + hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
 def short_title(text: str) -> str:
@@ -137,7 +129,10 @@ def parse_time(text: str) -> float:
         moment = datetime.fromisoformat(text)
     except ValueError:
         moment = _spelled_time(text)
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    if not -86_400 <= seconds < _LAST_TIME:
+        raise InvalidInput(f"{quoted(text)} is not between the years 1970 and 3000")
+    return seconds
 
 
 def _spelled_time(text: str) -> datetime:

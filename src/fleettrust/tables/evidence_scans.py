@@ -1,5 +1,7 @@
 """Trivy's and Grype's JSON reports. A report is read whole or not at all: a part would look cleaner."""
 
+import hashlib
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +12,6 @@ from fleettrust.tables.evidence_records import (
     SEVERITIES,
     Finding,
     Scan,
-    dedup_key,
     parse_severity,
     parse_time,
     short_title,
@@ -124,4 +125,5 @@ def _scan(tool: str, artifact: str, stamp: str | None, findings: Iterable[Findin
     time = parse_time(stamp) if stamp and not stamp.startswith("0001-") else None
     artifact = short_title(artifact)
     contents = [(*identity, found.severity) for identity, found in distinct.items()]
-    return Scan(dedup_key(tool, artifact, time, contents), tool, artifact, time, tuple(distinct.values()))
+    key = hashlib.sha256(json.dumps([1, tool, artifact, time, contents]).encode()).hexdigest()[:32]
+    return Scan(key, tool, artifact, time, tuple(distinct.values()))

@@ -9,7 +9,6 @@ from fleettrust.tables.evidence_records import (
     Alert,
     Tally,
     Vulnerability,
-    dedup_key,
     normal_address,
     parse_severity,
     parse_time,
@@ -60,14 +59,12 @@ def _record(cells: Mapping[str, Any]) -> Alert | Vulnerability:
     kind = _one_of(cells["kind"], "alert", "vulnerability")
     severity, time, own_id = parse_severity(cells["severity"]), parse_time(cells["time"]), cells.get("id")
     title = short_title(cells.get("description") or own_id or kind)
-    identity = ("table", kind, device, address, time, own_id or fold(title))
     if kind == "vulnerability":
-        return Vulnerability(dedup_key(*identity), severity, time, title, own_id, device, address)
+        return Vulnerability(severity, time, title, own_id, device, address)
     role = _one_of(cells.get("role") or "source", "source", "target")
-    key = dedup_key(*identity, role)
     if role == "source":
-        return Alert(key, severity, time, title, source=address, source_device=device)
-    return Alert(key, severity, time, title, target=address, target_device=device)
+        return Alert(severity, time, title, source=address, source_device=device)
+    return Alert(severity, time, title, target=address, target_device=device)
 
 
 def _one_of(text: str, *words: str) -> str:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from fleettrust.cli.commands.evidence import print_items
 from fleettrust.cli.options import BY_CLI, Duration, home_option, json_option, open_deployment
 from fleettrust.cli.output import moment, print_fields, print_json, print_table
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from fleettrust.server.fleet import DeviceSummary
     from fleettrust.server.monitoring.forecast import Forecast
     from fleettrust.server.store.devices import Device
+
+_ITEMS_SHOWN = 10
 
 devices_argument = click.argument("references", nargs=-1, required=True, metavar="DEVICE...")
 decision_option = click.option(
@@ -84,8 +87,10 @@ def list_(limit: int | None, home: Path, as_json: bool, **wanted: Any) -> None:
 def show(reference: str, steps: int, home: Path, as_json: bool) -> None:
     """Show one device: its standing, what that rests on, and how it got there."""
     from fleettrust.server.fleet import show_device
+    from fleettrust.server.monitoring.evidence import list_evidence
 
-    detail = show_device(open_deployment(home), reference, steps)
+    deployment = open_deployment(home)
+    detail = show_device(deployment, reference, steps)
     if as_json:
         print_json(detail)
         return
@@ -121,6 +126,11 @@ def show(reference: str, steps: int, home: Path, as_json: bool) -> None:
             for name, i in detail.inputs.items()
         ),
     )
+    if items := list_evidence(deployment, device.id, targeted=False, limit=_ITEMS_SHOWN + 1):
+        click.echo()
+        print_items(items[:_ITEMS_SHOWN])
+        if len(items) > _ITEMS_SHOWN:
+            click.echo(f"`fleettrust evidence list {device.id}` shows the rest.")
     click.echo()
     print_table(
         ("entry", "time", "step", "score", "by", "why"),

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fleettrust.server.deployment import Deployment
     from fleettrust.server.monitoring.evidence import Moved, Ruling
     from fleettrust.server.monitoring.importing import Imported
+    from fleettrust.server.store.evidence import Item
 
 ids_argument = click.argument("ids", nargs=-1, metavar="[ITEM]...")
 all_of_option = click.option("--device", help="All that stands against this device, in place of items.")
@@ -68,10 +69,7 @@ def list_(device: str | None, everything: bool, limit: int | None, home: Path, a
     if as_json:
         print_json(items)
     elif items:
-        print_table(
-            ("item", "device", "time", "kind", "severity", "state", "what"),
-            ((i.id, i.device, moment(i.time), i.kind, i.severity, i.state, i.title) for i in items),
-        )
+        print_items(items)
     else:
         click.echo("No evidence.")
 
@@ -166,6 +164,13 @@ def feedback(device: str, opinion: str, note: str, owner: str | None, home: Path
         click.echo(f"Device {heard.device} has reputation {heard.reputation}.")
 
 
+def print_items(items: Sequence["Item"]) -> None:
+    print_table(
+        ("item", "device", "time", "kind", "severity", "state", "what"),
+        ((i.id, i.device, moment(i.time), i.kind, i.severity, i.state, i.title) for i in items),
+    )
+
+
 def _rule(
     home: Path, ruling: "Ruling", reason: str, ids: Sequence[str], device: str | None, as_json: bool
 ) -> None:
@@ -205,7 +210,7 @@ def _counts(done: "Imported") -> dict[str, int]:
         "only aimed at a device": records.targeted,
         "from a shared address": records.shared,
         "unmatched": records.unmatched,
-        "outdated": records.outdated,
+        "older than the last scan" if done.format == "scan" else "over 90 days old": records.outdated,
         "dated in the future": records.future,
         "unreadable": done.passed_over.unreadable,
     }
@@ -220,7 +225,9 @@ def _print_import(done: "Imported") -> None:
         click.echo(f"Unreadable: {printable(cause)}")
     if done.strangers:
         named = ", ".join(f"{printable(name)} ({count:,})" for name, count in done.strangers.items())
-        click.echo(f"No single device is known for: {named}. See `fleettrust evidence address --help`.")
+        click.echo(f"No single device is known for: {named}. `fleettrust evidence address` assigns an IP.")
+    if done.closed or (done.format == "scan" and done.records.outdated):
+        click.echo("Only the latest scan counts. If they cover different parts, give each its own --part.")
     if done.unconfirmed:
         click.echo(
             f"{done.unconfirmed:,} item(s) do not count yet, as their source address could be forged. "
@@ -238,3 +245,5 @@ def _print_moved(moved: Sequence["Moved"]) -> None:
                 for m in moved
             ),
         )
+    if any(each.held for each in moved):
+        click.echo("Too many demotions at once. To let them go ahead: `fleettrust devices release --all`.")

@@ -42,7 +42,8 @@ def rescore(
     for device, seen, score in standing:
         if device.id in waiting:
             if not device.held:
-                change.record("hold", f"{why}: a demotion to {score.decision} waits for an operator", device)
+                demotion = f"a demotion to {score.decision} at {score.score:.1f} ({score.reasons})"
+                change.record("hold", f"{why}: {demotion} waits for an operator", device)
             device.held = True
             continue
         device.score, device.low, device.high, device.scored, device.reasons, device.missing = score

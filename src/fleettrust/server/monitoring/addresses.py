@@ -11,6 +11,7 @@ from sqlalchemy import Connection, select
 
 from fleettrust.errors import InvalidInput, NotFound
 from fleettrust.server.deployment import Change, Deployment
+from fleettrust.server.judging.standing import DAY
 from fleettrust.server.store.database import in_chunks, upsert
 from fleettrust.server.store.devices import find_device
 from fleettrust.server.store.schema import addresses, devices, retired_keys
@@ -79,6 +80,7 @@ class AddressBook:
 def devices_named(connection: Connection, names: Iterable[str]) -> dict[str, list[str]]:
     """The ids that each whole id, DID or else name stands for, in a few queries however many there are."""
     found: dict[str, list[str]] = {}
+    names = set(names)
     spellings = [(devices.c[name], devices.c.id) for name in ("name", "did", "id")]
     for chunk in in_chunks(list(names)):
         for column, device_id in (*spellings, (retired_keys.c.did, retired_keys.c.device)):
@@ -86,6 +88,12 @@ def devices_named(connection: Connection, names: Iterable[str]) -> dict[str, lis
             for name, device in connection.execute(select(column, device_id).where(column.in_(chunk))):
                 matches[name].append(device)
             found |= matches
+    if unknown := names - found.keys():  # spreadsheets and people change the case of letters
+        by_folded = defaultdict(list)
+        for device, name in connection.execute(select(devices.c.id, devices.c.name)):
+            for spelling in {device, name.casefold()}:
+                by_folded[spelling].append(device)
+        found |= {name: by_folded[name.casefold()] for name in unknown if name.casefold() in by_folded}
     return found
 
 
@@ -108,6 +116,8 @@ def assign_addresses(
     An address that was never assigned is the device's for all past time, and one that moves is so from now,
     unless `since` says otherwise. Devices that are given the same address together share it.
     """
+    if since is not None and since > deployment.clock() + DAY:
+        raise InvalidInput("That time is in the future", "Assign an address once the device has it.")
     with deployment.change(by) as change:
         named = devices_named(change.connection, {reference for reference, _ in pairs})
         wanted: dict[str, set[str]] = defaultdict(set)

@@ -43,12 +43,19 @@ class Ruled(msgspec.Struct):
 
 
 def list_evidence(
-    deployment: Deployment, device: str | None = None, *, everything: bool = False, limit: int | None = None
+    deployment: Deployment,
+    device: str | None = None,
+    *,
+    everything: bool = False,
+    targeted: bool = True,
+    limit: int | None = None,
 ) -> list[Item]:
     """Newest first. Without `everything`, leaves out what was dismissed or mended."""
     query = select(evidence).order_by(evidence.c.time.desc(), evidence.c.id).limit(limit)
     if not everything:
         query = query.where(evidence.c.state.in_(["open", "confirmed"]))
+    if not targeted:
+        query = query.where(evidence.c.kind != "targeted")
     with deployment.database.read() as connection:
         if device is not None:
             query = query.where(evidence.c.device == find_device(connection, device).id)

@@ -11,7 +11,7 @@ from fleettrust.errors import InvalidInput
 from fleettrust.server.deployment import Change, Deployment
 from fleettrust.server.judging.standing import DAY
 from fleettrust.server.monitoring.evidence import SUSPECTED, Moved, awaits_confirmation, review_and_tell
-from fleettrust.server.monitoring.matching import VULNERABILITIES_KEPT, Counts, Matcher, surplus
+from fleettrust.server.monitoring.matching import VULNERABILITIES_KEPT, Counts, Matcher, supersedes, surplus
 from fleettrust.server.monitoring.rules import CLEAN_REPORTS_TO_FORGET
 from fleettrust.server.store.devices import Device
 from fleettrust.server.store.evidence import Item, delete_items, item_id, read_items, write_items
@@ -23,6 +23,7 @@ from fleettrust.tables.source import Source, name_of
 
 WHOLE_DEVICE = "device"
 _SCANS_KEPT = 20
+_CONFIRMATION_SECONDS = 3 * DAY  # as long as a critical alert takes to fall away
 _FOLLOW_PAUSE_SECONDS = 0.2
 
 
@@ -95,7 +96,9 @@ def _store(deployment: Deployment, found: Mapping[str, list[Item]], done: Import
 def _merge(change: Change, device: Device, stored: Sequence[Item], found: Sequence[Item]) -> list[Item]:
     """Store those of `found` that are news, and return them."""
     known = {item.id: item for item in stored}
-    fresh = {item.id: item for item in found if item.id not in known or item.time > known[item.id].time}
+    for item in found:
+        _keep_apart_from_mended(item, known)
+    fresh = {item.id: item for item in found if item.id not in known or supersedes(item, known[item.id])}
     if not fresh:
         return []
     for item in fresh.values():
@@ -103,6 +106,7 @@ def _merge(change: Change, device: Device, stored: Sequence[Item], found: Sequen
         # What an operator dismissed comes back only if it happens again afterwards.
         if old and old.handled_at and (old.state == "confirmed" or item.time <= old.handled_at):
             item.state, item.handled_at = old.state, old.handled_at
+    _carry_confirmations(change, known | fresh, [item for item in fresh.values() if item.id not in known])
     extra = [item for item in surplus(list((known | fresh).values())) if item.state == "open"]
     for item in extra:
         fresh.pop(item.id, None)
@@ -116,6 +120,27 @@ def _merge(change: Change, device: Device, stored: Sequence[Item], found: Sequen
     write_items(change.connection, fresh.values())
     delete_items(change.connection, extra)
     return list(fresh.values())
+
+
+def _keep_apart_from_mended(item: Item, known: Mapping[str, Item]) -> None:
+    """An alert that returns on the day of its mending is a new item, so that the proven offence stays."""
+    while item.kind != "vulnerability" and (old := known.get(item.id)):
+        if old.state != "mended" or item.time <= max(old.time, old.handled_at or 0):
+            return
+        item.id = item_id(item.device, item.id)
+
+
+def _carry_confirmations(change: Change, items: Mapping[str, Item], new: Sequence[Item]) -> None:
+    """While a confirmed rule keeps firing it stays confirmed, or the device would recover in mid-attack."""
+    confirmed = [item for item in items.values() if item.state == "confirmed"]
+    for item in sorted(new, key=lambda item: item.time):
+        if any(
+            (old.kind, old.severity, old.title) == (item.kind, item.severity, item.title)
+            and 0 < item.time - old.time <= _CONFIRMATION_SECONDS
+            for old in confirmed
+        ):
+            item.state, item.handled_at = "confirmed", change.now
+            confirmed.append(item)
 
 
 def _store_scan(

@@ -11,13 +11,14 @@ from fleettrust.server.judging.standing import DAY
 from fleettrust.server.monitoring.addresses import AddressBook, devices_named
 from fleettrust.server.monitoring.rules import HORIZON_SECONDS
 from fleettrust.server.store.evidence import Item, Kind, item_id
-from fleettrust.tables.evidence_records import Alert, Vulnerability, short_title
+from fleettrust.tables.evidence_records import SEVERITIES, Alert, Vulnerability, short_title
 
 RULES_KEPT_PER_DAY = 10
 VULNERABILITIES_KEPT = 1000
 _RECORDS_AT_ONCE = 20_000
 _STRANGERS_SHOWN = 5
 _STRANGERS_COUNTED = 1000
+_RANK: dict[str, int] = {severity: rank for rank, severity in enumerate(SEVERITIES)}
 
 
 class Counts(msgspec.Struct):
@@ -69,7 +70,7 @@ class Matcher:
                     for name, address in _parties(record)
                 )
                 if item := self._item(record, source, target, now):
-                    if item.time > found[item.device].setdefault(item.id, item).time:
+                    if supersedes(item, found[item.device].setdefault(item.id, item)):
                         found[item.device][item.id] = item
                     touched.add(item.device)
             for device in touched:
@@ -90,7 +91,8 @@ class Matcher:
         elif isinstance(record, Vulnerability):
             self.counts.matched += 1
             title = record.title if record.id in (None, record.title) else f"{record.id}: {record.title}"
-            identity = item_id(source[0], "listed", record.id or record.title)
+            # Without an id, nothing says that a milder row is the same flaw.
+            identity = item_id(source[0], "listed", record.id or (record.title, record.severity))
             return Item(
                 identity, source[0], "vulnerability", record.severity, record.time, short_title(title)
             )
@@ -103,6 +105,11 @@ class Matcher:
             self.counts.targeted += 1
             return _alert(target[0], "targeted", record)
         return None
+
+
+def supersedes(item: Item, other: Item) -> bool:
+    """Of two sightings of one thing, the later stands, and at the same time the worse."""
+    return (item.time, _RANK[item.severity]) > (other.time, _RANK[other.severity])
 
 
 def surplus(items: Sequence[Item]) -> list[Item]:

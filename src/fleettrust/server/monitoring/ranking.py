@@ -1,6 +1,5 @@
 """Ordering devices by several attributes at once."""
 
-import math
 from collections.abc import Mapping
 
 import msgspec
@@ -26,6 +25,7 @@ DEFAULT_WEIGHTS: dict[str, float] = {
     "os_freshness": 1,
     "package_freshness": 1,
 }
+_HEAVIEST = 1_000_000
 _LESS_IS_BETTER = np.isin(FEATURES, ("cpu", "ram", "packet_loss", "risk"))
 
 
@@ -44,8 +44,10 @@ def rank_devices(
     for name, weight in weights.items():
         if name not in DEFAULT_WEIGHTS:
             raise InvalidInput(f"There is no attribute {name[:40]!r}", f"Use {', '.join(DEFAULT_WEIGHTS)}.")
-        if not 0 <= weight < math.inf:
-            raise InvalidInput(f"The weight of {name} is {weight}", "Give a number from 0 up.")
+        if not 0 <= weight <= _HEAVIEST:
+            raise InvalidInput(
+                f"The weight of {name} is {weight}", f"Give a number from 0 up to {_HEAVIEST:,}."
+            )
     with deployment.database.read() as connection:
         head = read_head(connection)
         trusted = deployment.trusted(connection, head)
