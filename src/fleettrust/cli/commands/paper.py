@@ -1,5 +1,6 @@
 """`fleettrust paper`."""
 
+import signal
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
@@ -32,6 +33,8 @@ def command(out: Path, runs: int, seed: int, as_json: bool) -> None:
     from fleettrust.evaluation.paper.results import reproduce
 
     log_to_stderr("WARNING")
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it stops Fabric too
+    click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
     out.mkdir(parents=True, exist_ok=True)
     TemporaryFile(dir=out).close()  # a folder that cannot be written fails now, and not minutes later
     results = reproduce(runs, seed, user_cache_path("fleettrust"), with_progress)
@@ -49,11 +52,12 @@ def _print(results: "Results") -> None:
     from fleettrust.evaluation.paper.accuracy import BASES, FIXED_BLEND, OURS, UNADAPTED
 
     def errors(base: str, k: int) -> list[str]:
-        adapters = (FIXED_BLEND, OURS) if k else (UNADAPTED,)
-        ours = [f"{results.row(base, adapter, k).mse:.2f}" for adapter in adapters]
-        return ours if k else [*ours, ""]
+        if not k:
+            return [f"{results.row(base, UNADAPTED, k).mse:.2f}", ""]
+        return [f"{results.row(base, adapter, k).mse:.2f}" for adapter in (FIXED_BLEND, OURS)]
 
-    click.echo("Mean squared error on the paper's synthetic devices. K is 0 for a base model.")
+    click.echo("Mean squared error on the paper's synthetic devices, with no shift to adapt to.")
+    click.echo("K is 0 for a base model; the other rows reproduce the blend with alpha 0.8.")
     print_table(
         ("model", "K", "published", "reproduced", "fleettrust's adapter"),
         (
@@ -61,7 +65,7 @@ def _print(results: "Results") -> None:
             for (base, k), row in published.ACCURACY.items()
         ),
     )
-    click.echo(f"\nOnboarding over MQTT with TLS, on the {results.ledger} ledger.")
+    click.echo(f"\nOnboarding over MQTT with TLS, on {results.ledger_name}.")
     print_table(
         ("model", "batched", "devices a second", "five devices, ms"),
         (

@@ -24,20 +24,21 @@ from fleettrust.scoring.regressor import FewShotRegressor
 BASES = {"forest": "Random forest", "knn": "k-NN", "xgboost": "XGBoost"}
 SAMPLE_COUNTS = (5, 10, 20)
 ALPHAS = np.linspace(0, 1, 21)
-UNADAPTED, FINE_ALONE, FIXED_BLEND, OURS = "none", "fine-tuned", "blend-0.8", "bayes"
+UNADAPTED, FINE_ALONE, OURS = "none", "fine-tuned", "bayes"
+FIXED_BLEND, ANALYTIC_BLEND, GRID_BLEND = "blend-0.8", "blend", "blend-grid"
 ADAPTERS: dict[str, dict[str, Any]] = {
     FINE_ALONE: {"adapter": "blend", "alpha": 0},
     FIXED_BLEND: {"adapter": "blend", "alpha": PAPER_ALPHA},
-    "blend": {"adapter": "blend", "alpha": "analytic"},
-    "blend-grid": {"adapter": "blend", "alpha": "grid"},
+    ANALYTIC_BLEND: {"adapter": "blend", "alpha": "analytic"},
+    GRID_BLEND: {"adapter": "blend", "alpha": "grid"},
     OURS: {"adapter": "bayes"},
 }
 LABELS = {
     UNADAPTED: "base alone",
     FINE_ALONE: "fine-tuned alone",
     FIXED_BLEND: "blend, alpha 0.8",
-    "blend": "blend, alpha by Eq. 8",
-    "blend-grid": "blend, alpha by grid",
+    ANALYTIC_BLEND: "blend, alpha by Eq. 8",
+    GRID_BLEND: "blend, alpha by grid",
     OURS: "fleettrust's adapter",
 }
 NEW_DEVICES = 5

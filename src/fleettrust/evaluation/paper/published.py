@@ -39,6 +39,16 @@ ACCURACY = {
 
 DEVICES_PER_S = {"forest": 106.77, "knn": 198.42, "xgboost": 107.91}
 FIVE_DEVICES_MS = {"forest": 745.41, "knn": 708.66, "xgboost": 722.44}
+BUDGET_MS = 500
+LATENCY_MS = {"ssi": 50, "mqtt": 20, "dlt": 200, "inference": 7}
+"""The terms of Eq. 10, as the paper estimates them. Inference is an upper bound."""
+TRUSTED_SHARE = 0.64
+
+
+def label_variance() -> float:
+    """What Table I implies, since R² is 1 less the MSE over the variance."""
+    row = ACCURACY["knn", 0]  # its R² is furthest from 1, so rounding matters least
+    return row.mse / (1 - row.r2)
 
 
 def best_mse(k: int) -> float:

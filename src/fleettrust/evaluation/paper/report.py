@@ -1,7 +1,9 @@
 """Writing `results.json`, the figures, and a `report.html` that needs no other file."""
 
 from base64 import b64encode
+from collections.abc import Mapping
 from pathlib import Path
+from statistics import fmean
 
 import jinja2
 import msgspec
@@ -19,14 +21,18 @@ def write(results: Results, folder: Path) -> None:
     for name, png in figures.draw(results):
         (folder / f"{name}.png").write_bytes(png)
         images[name] = b64encode(png).decode()
+    (folder / REPORT).write_text(page(results, images), encoding="utf-8")
+
+
+def page(results: Results, images: Mapping[str, str]) -> str:
+    """`images` holds each figure's PNG, in base64."""
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        loader=jinja2.PackageLoader("fleettrust.evaluation.paper"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
-    page = templates.get_template(REPORT).render(
+    templates.filters["mean"] = fmean
+    return templates.get_template(REPORT).render(
         results=results,
         images=images,
         accuracy=accuracy,
@@ -35,4 +41,3 @@ def write(results: Results, folder: Path) -> None:
         timing=timing,
         transfer=transfer,
     )
-    (folder / REPORT).write_text(page, encoding="utf-8")

@@ -3,7 +3,7 @@
 The paper names three domains and gives no data for them. These synthetic profiles are our invention.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -17,8 +17,9 @@ from fleettrust.scoring.paper import paper_devices
 from fleettrust.scoring.policy import Policy
 from fleettrust.scoring.prior import LABEL_NOISE
 
+UNSHIFTED = "consumer"
 PROFILES = {
-    "consumer": "The devices and the rule that the base was fitted on, so there is no shift.",
+    UNSHIFTED: "The devices and the rule that the base was fitted on, so there is no shift.",
     "industrial": "CPU runs at 60 to 95% and the OS is over 90 days old. CPU load costs nothing, and each "
     "level of security earns 7 points in place of 4.",
     "health": "The same devices, judged more strictly: 12 points lower, with packet loss weighing four times "
@@ -35,6 +36,16 @@ def measure(trials: int, seed: int) -> Iterator[shift.Result]:
     draws = (consumer.domains["no shift"], _profile(_industrial), _profile(_health), _profile(_vehicle))
     source = replace(consumer, domains=dict(zip(PROFILES, draws, strict=True)))
     yield from shift.measure(source, SAMPLE_COUNTS, trials, seed)
+
+
+def wins(cases: Iterable[shift.Result]) -> int:
+    """In how many cases fleettrust's adapter has the lowest error."""
+    return sum(case.mse[shift.OURS] == min(case.mse.values()) for case in cases)
+
+
+def harms(cases: Iterable[shift.Result]) -> int:
+    """In how many cases the base alone does better than fleettrust's adapter."""
+    return sum(case.mse[shift.OURS] > case.mse[shift.BASE] for case in cases)
 
 
 def _profile(change: Callable[[Floats, Rng], Floats]) -> Callable[[int, Rng], Draw]:
