@@ -1,5 +1,7 @@
 """Looking at devices: a page of the fleet, and one device with its history."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -18,11 +20,13 @@ from fleettrust.server.judging.standing import inputs_of
 from fleettrust.server.monitoring.forecast import DEFAULT_STEPS, Forecast, forecast
 from fleettrust.server.onboarding.registry import credential_of
 from fleettrust.server.store.devices import Device, find_device
+from fleettrust.server.store.listing import MARKED
 from fleettrust.server.store.log import Head, read_head
 from fleettrust.server.store.schema import devices, entries, readings
 
 SortKey = Literal["score", "name", "profile", "decision", "last_seen", "decided_at", "registered_at"]
 _HISTORY_SHOWN = 100
+_ROWS_AT_ONCE = 200
 
 
 class DeviceSummary(msgspec.Struct):
@@ -44,6 +48,7 @@ class DeviceSummary(msgspec.Struct):
     override: str | None
     last_seen: int
     decided_at: int
+    registered_at: int
 
 
 class Input(msgspec.Struct):
@@ -65,7 +70,6 @@ class DeviceDetail(msgspec.Struct):
     topics: str
     model: int
     reports: int
-    registered_at: int
     override_until: int | None
     credential: str
     credential_expires: int
@@ -120,20 +124,33 @@ def list_devices(
     limit: int | None = None,
     cursor: str | None = None,
 ) -> Page:
-    column, order = devices.c[sort], (devices.c[sort], devices.c.id)
+    found = list(each_device(deployment, wanted, sort, descending, limit and limit + 1, cursor))
+    if not limit or len(found) <= limit:
+        return Page(found, None)
+    last = found[limit - 1]
+    return Page(found[:limit], b64(msgspec.json.encode([sort, getattr(last, sort), last.id])))
+
+
+def each_device(
+    deployment: Deployment,
+    wanted: Filter,
+    sort: SortKey,
+    descending: bool,
+    limit: int | None = None,
+    cursor: str | None = None,
+) -> Iterator[DeviceSummary]:
+    """From one snapshot, and never all in memory."""
+    order = devices.c[sort], devices.c.id
     with deployment.database.read() as connection:
         head = read_head(connection)
         trusted = deployment.trusted(connection, head)
         query = select_devices(wanted, trusted)
         if cursor:
-            last = tuple_(*_parse_cursor(cursor, column.type.python_type))
+            last = tuple_(*_parse_cursor(cursor, sort))
             query = query.where(tuple_(*order) < last if descending else tuple_(*order) > last)
-        query = query.order_by(*(part.desc() if descending else part for part in order))
-        found = [Device(*row) for row in connection.execute(query.limit(limit + 1) if limit else query)]
-    more = limit is not None and len(found) > limit
-    found = found[:limit]
-    following = b64(msgspec.json.encode([getattr(found[-1], sort), found[-1].id])) if more else None
-    return Page([summary(deployment, device, head, trusted) for device in found], following)
+        query = query.order_by(*(part.desc() if descending else part for part in order)).limit(limit or None)
+        for row in connection.execute(query, execution_options={} if limit else {"yield_per": _ROWS_AT_ONCE}):
+            yield summary(deployment, Device(*row), head, trusted)
 
 
 def count_by_decision(deployment: Deployment) -> dict[str, int]:
@@ -160,7 +177,6 @@ def show_device(deployment: Deployment, reference: str, steps: int = DEFAULT_STE
         f"{application_prefix(device.id)}#",
         device.model,
         device.reports,
-        device.registered_at,
         device.override_until,
         credential_of(deployment, device, head.signer),
         device.credential_expires,
@@ -213,6 +229,7 @@ def summary(deployment: Deployment, device: Device, head: Head, trusted: Trusted
         override=device.override,
         last_seen=device.last_seen,
         decided_at=device.decided_at,
+        registered_at=device.registered_at,
     )
 
 
@@ -220,10 +237,11 @@ class _Noted(msgspec.Struct):
     note: str
 
 
-def _parse_cursor(cursor: str, kind: type) -> tuple[object, str]:
-    value, last_id = parse_json(unb64(cursor), tuple[str | int | float, str], "The cursor")
-    if type(value) is not kind or (isinstance(value, int) and abs(value) >= 2**63):
-        raise InvalidInput("The cursor is from a listing in another order")
+def _parse_cursor(cursor: str, sort: SortKey) -> tuple[object, str]:
+    key, value, last_id = parse_json(unb64(cursor), tuple[str, str | int | float, str], "The cursor")
+    storable = "\0" not in f"{value}{last_id}" and not (isinstance(value, int) and abs(value) >= 2**63)
+    if key != sort or type(value) is not devices.c[sort].type.python_type or not storable:
+        raise InvalidInput("The cursor is from a listing in another order", "Start again without it.")
     return value, last_id
 
 
@@ -237,8 +255,19 @@ def select_devices(wanted: Filter, trusted: Trusted) -> Select[*tuple[Any, ...]]
         named = [owner.did for owner in trusted.owners.values() if owner.name == wanted.owner]
         conditions.append(devices.c.owner.in_([wanted.owner, *named]))
     if text := (wanted.search or "").strip():
-        starts = [devices.c[name].istartswith(text, autoescape=True) for name in ("id", "did")]
-        conditions.append(or_(devices.c.name.icontains(text, autoescape=True), *starts))
+        conditions.append(_matches(text))
     if wanted.attention:
-        conditions.append(devices.c.held | (devices.c.flag != ""))
+        conditions.append(MARKED)
     return select(devices).where(*conditions)
+
+
+def _matches(text: str) -> ColumnElement[bool]:
+    """A search reads every row, so it makes only the comparisons that could hold."""
+    # SQLite ignores the case of ASCII letters alone, so others are tried in their usual spellings.
+    spellings = {text} if text.isascii() else {text, text.lower(), text.upper(), text.title()}
+    found = [devices.c.name.icontains(spelling, autoescape=True) for spelling in spellings]
+    if re.fullmatch("[0-9a-f]+", text.lower()):
+        found.append(devices.c.id.startswith(text.lower()))
+    if text.startswith("did:"):
+        found.append(devices.c.did.startswith(text, autoescape=True))
+    return or_(*found)

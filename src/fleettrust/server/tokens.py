@@ -3,12 +3,14 @@
 import itertools
 import re
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Literal
 
 import msgspec
 from sqlalchemy import ColumnElement, Connection, select
 
-from fleettrust.errors import InvalidInput, NotFound
+from fleettrust.errors import InvalidInput, NotFound, Unreachable
 from fleettrust.identity.encoding import digest
 from fleettrust.server.deployment import Deployment
 from fleettrust.server.judging.standing import DAY
@@ -20,7 +22,7 @@ Pass = Literal["link", "session"]
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 LINK_SECONDS = 15 * 60
-SESSION_SECONDS = 30 * DAY
+SESSION_SECONDS = {"operator": 30 * DAY, "viewer": 365 * DAY}  # a viewer may be a screen on a wall
 _RESERVED_NAMES = ("cli", "demo")  # the ledger gives them to work that no token did
 
 
@@ -96,17 +98,28 @@ def sign_in_link(deployment: Deployment, name: str | None = None, *, by: str) ->
         token = _named(change.connection, name)
         if (state := token.state(change.now)) != "active":
             raise InvalidInput(f"The token {name} is {state}", "Make another with `fleettrust token create`.")
-        code = _issue(change.connection, "link", token, change.now, LINK_SECONDS)
+        code = _issue(change.connection, "link", token, change.now)
         change.record("token", f"a sign-in link was made for the token {name}")
-        url = read_setting(change.connection, "console_url", str, "") or deployment.config.public_url
+        url = [deployment.config.public_url, *_console_urls(change.connection)][-1]
     # Browsers keep a fragment to themselves, so it reaches no log or proxy.
     return SignInLink(f"{url}/sign-in#{code}", token.name, token.role, change.now + LINK_SECONDS)
 
 
-def note_console_url(deployment: Deployment, url: str) -> None:
-    """Links name the running server's address, which `--http-port` may have set. Empty is for none."""
-    with deployment.database.write() as connection:
-        write_setting(connection, "console_url", url)
+@contextmanager
+def linking_to(deployment: Deployment, url: str) -> Iterator[None]:
+    """Links name the address of the server that started last, which `--http-port` may have set."""
+
+    def note(*ours: str) -> None:
+        with deployment.database.write() as connection:
+            others = _console_urls(connection) if deployment.config.has_workers else []
+            write_setting(connection, "console_urls", [*(other for other in others if other != url), *ours])
+
+    note(url)
+    try:
+        yield
+    finally:
+        with suppress(Unreachable):  # the database may be why we stop
+            note()
 
 
 def open_session(deployment: Deployment, secret: str) -> tuple[Token, str] | None:
@@ -118,7 +131,7 @@ def open_session(deployment: Deployment, secret: str) -> tuple[Token, str] | Non
         spent = connection.execute(sessions.delete().where(sessions.c.digest == _digest(secret))).rowcount
         if not spent and not _read(connection, tokens.c.digest == _digest(secret)):
             return None  # another browser spent the link first
-        return token, _issue(connection, "session", token, int(deployment.clock()), SESSION_SECONDS)
+        return token, _issue(connection, "session", token, int(deployment.clock()))
 
 
 def close_session(deployment: Deployment, secret: str) -> None:
@@ -138,6 +151,10 @@ def holder(deployment: Deployment, secret: str, kind: Pass | None = None) -> Tok
         return next((token for token in _read(connection, matches) if token.state(now) == "active"), None)
 
 
+def _console_urls(connection: Connection) -> list[str]:
+    return read_setting(connection, "console_urls", list[str], [])
+
+
 def _console_token(deployment: Deployment, by: str) -> str:
     known = {token.name.lower(): token for token in list_tokens(deployment)}
     for number in itertools.count(1):
@@ -148,10 +165,13 @@ def _console_token(deployment: Deployment, by: str) -> str:
     return token.name
 
 
-def _issue(connection: Connection, kind: Pass, token: Token, now: int, seconds: int) -> str:
+def _issue(connection: Connection, kind: Pass, token: Token, now: int) -> str:
     if token.role == "evidence":
         raise InvalidInput("An evidence token cannot use the console", "Use a viewer's or an operator's.")
-    secret = _new_secret(f"ft{kind}")
+    secret, seconds = (
+        _new_secret(f"ft{kind}"),
+        LINK_SECONDS if kind == "link" else SESSION_SECONDS[token.role],
+    )
     connection.execute(sessions.delete().where(sessions.c.expires_at <= now))
     row = {"digest": _digest(secret), "kind": kind, "token": token.name, "expires_at": now + seconds}
     connection.execute(sessions.insert(), row)

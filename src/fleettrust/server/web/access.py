@@ -21,22 +21,17 @@ ROLES: dict[Need, tuple[Role, ...]] = {
 _bearer = HTTPBearer(auto_error=False, scheme_name="token", description="From `fleettrust token create`.")
 
 
-def cookie_name(request: Request) -> str:
-    """Browsers share cookies between a host's ports, and two deployments must not sign each other out."""
-    return f"fleettrust-{request.url.port or 0}"
-
-
 def requiring(need: Need) -> Callable[..., None]:
     def check(
         request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
     ) -> None:
-        deployment, token = site_of(request).deployment, None
+        site, token = site_of(request), None
         if bearer:
-            token = holder(deployment, bearer.credentials)
-        elif session := request.cookies.get(cookie_name(request)):
+            token = holder(site.deployment, bearer.credentials)
+        elif session := request.cookies.get(site.cookie):
             if request.url.path.startswith("/api/"):
                 refuse_other_sites(request)
-            token = holder(deployment, session, "session")
+            token = holder(site.deployment, session, "session")
         if token is None:
             raise unknown_caller("Send a valid token as `Authorization: Bearer TOKEN`.")
         request.state.token = token

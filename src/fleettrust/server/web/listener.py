@@ -3,22 +3,25 @@
 import asyncio
 import ipaddress
 import socket
+import ssl
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import anyio.to_thread
 import uvicorn
 
 from fleettrust.errors import InvalidInput
+from fleettrust.server.home import Home
 from fleettrust.server.runtime import Server
-from fleettrust.server.tokens import note_console_url
+from fleettrust.server.tokens import linking_to
 from fleettrust.server.web.app import make_app
+from fleettrust.server.web.connections import GuardedConnection
 from fleettrust.server.web.site import WORKER_THREADS, Site
 
-_MOST_CONNECTIONS = 256  # so that HTTP can never use up the file descriptors that devices need
 _LAST_REQUESTS_SECONDS = 5
 
 
@@ -45,34 +48,51 @@ def serving_web(server: Server, port: int | None = None) -> Iterator[Web]:
             host = deployment.config.mqtt.host.strip("[]")
         authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         url = http.url.rstrip("/") or f"{'https' if tls else 'http'}://{authority}"
+        site = Site(server, url)
         config = uvicorn.Config(
-            make_app(Site(server, url)),
+            make_app(site),
+            http=GuardedConnection,
             lifespan="off",
             ws="none",
             log_config=None,
             access_log=False,
             server_header=False,
             proxy_headers=False,
-            limit_concurrency=_MOST_CONNECTIONS,
             timeout_graceful_shutdown=_LAST_REQUESTS_SECONDS,
             **tls,
         )
         config.load()
+        if config.ssl:
+            _follow_renewals(config.ssl, deployment.home)
         web = uvicorn.Server(config)
 
         async def serve() -> None:
             anyio.to_thread.current_default_thread_limiter().total_tokens = WORKER_THREADS
             await web.serve([listener])
 
-        note_console_url(deployment, url)
-        with ThreadPoolExecutor(1, "web") as thread:
+        with closing(site.surveys), linking_to(deployment, url), ThreadPoolExecutor(1, "web") as thread:
             served = thread.submit(asyncio.run, serve())
             try:
                 yield Web(url, port)
             finally:
                 web.should_exit = True
-                note_console_url(deployment, "")
             served.result()
+
+
+def _follow_renewals(context: ssl.SSLContext, home: Home) -> None:
+    """Each new connection gets the certificate now on disk, as after `rotate ca`."""
+
+    @lru_cache(maxsize=1)
+    def written_at(_nanoseconds: int) -> ssl.SSLContext:
+        renewed = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        renewed.load_cert_chain(home.tls_certificate, home.tls_key)
+        return renewed
+
+    def choose(connection: Any, *_: object) -> None:
+        with suppress(OSError):  # the pair is being replaced just now
+            connection.context = written_at(home.tls_certificate.stat().st_mtime_ns)
+
+    context.sni_callback = choose
 
 
 def _listen(bind: str, port: int) -> socket.socket:

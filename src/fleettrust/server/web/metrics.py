@@ -11,13 +11,13 @@ from fleettrust.protocol.messages import Decision, RefusalCode
 from fleettrust.server.runtime import Server
 from fleettrust.server.store.log import read_head
 from fleettrust.server.store.schema import outbox
-from fleettrust.server.web.overview import Overviews, waiting_devices
+from fleettrust.server.web.census import count_devices
+from fleettrust.server.web.overview import waiting_devices
 
 
 class Metrics:
-    def __init__(self, server: Server, overviews: Overviews) -> None:
+    def __init__(self, server: Server) -> None:
         self._server = server
-        self._overviews = overviews
         self.registry = CollectorRegistry()
         self.requests = Histogram(
             "fleettrust_http_request_seconds",
@@ -30,27 +30,30 @@ class Metrics:
         self.registry.register(self)
 
     def collect(self) -> Iterator[Metric]:
-        server, activity, overview = self._server, self._server.activity, self._overviews.now()
+        server, activity, counts = self._server, self._server.activity, count_devices(self._server.deployment)
         with server.deployment.database.read() as connection:
             head = read_head(connection)
             unsent = connection.execute(select(func.count()).select_from(outbox)).scalar_one()
         gauges = {
-            "devices_held": ("Demotions that wait for an operator", overview.held),
-            "devices_flagged": ("Devices with a flag", overview.flagged),
+            "devices_held": ("Demotions that wait for an operator", counts.held),
+            "devices_flagged": ("Devices with a flag", counts.flagged),
             "devices_waiting": ("Uninvited devices that ask to join", len(waiting_devices(server))),
             "ledger_entries": ("Entries on the ledger", head.size),
             "model_version": ("The model version at work", head.model),
+            "halted": ("1 while the deployment is halted", bool(head.halted)),
+            "leading": ("1 on the worker that steers the broker and writes to Fabric", server.leading),
             "broker_connected": ("1 while devices can reach the server", server.broker.connected),
             "broker_backlog": ("Changes of access that the broker has yet to confirm", unsent),
         }
         if server.anchoring:
-            gauges["fabric_up"] = ("1 while Fabric takes entries", not server.anchoring.problem)
             gauges["fabric_backlog"] = ("Entries that Fabric does not hold yet", head.size - head.anchored)
+        if server.anchoring and server.leading:  # no other worker knows
+            gauges["fabric_up"] = ("1 while Fabric takes entries", not server.anchoring.problem)
         for name, (meaning, value) in gauges.items():
             yield GaugeMetricFamily(f"fleettrust_{name}", meaning, value)
 
         devices = GaugeMetricFamily("fleettrust_devices", "Devices", labels=["decision"])
-        yield _filled(devices, get_args(Decision), overview.counts)
+        yield _filled(devices, get_args(Decision), counts.decisions)
         verdicts = CounterMetricFamily("fleettrust_verdicts", "Verdicts sent", labels=["decision"])
         yield _filled(verdicts, get_args(Decision), activity.verdicts)
         refusals = CounterMetricFamily("fleettrust_refusals", "Requests refused", labels=["code"])

@@ -1,91 +1,29 @@
-"""The queries that only the web side needs: the fleet at a glance, the ledger by page, and who is waiting."""
+"""The queries that only the web side needs: who is in trouble, the ledger by page, and who is waiting."""
 
-import threading
-from collections import Counter
 from collections.abc import Sequence
-from time import monotonic
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Integer, cast, func, select
+from sqlalchemy import ColumnElement, func, select
 
-from fleettrust.scoring.features import FEATURES
 from fleettrust.server.deployment import Deployment
-from fleettrust.server.fleet import DeviceSummary, Step, count_by_decision, read_steps, summary
+from fleettrust.server.fleet import DeviceSummary, Step, read_steps, summary
 from fleettrust.server.judging.standing import DAY
 from fleettrust.server.onboarding.activity import RecentRefusal, WaitingDevice
 from fleettrust.server.runtime import Server
 from fleettrust.server.store.devices import Device, find_device
+from fleettrust.server.store.listing import MARKED, NOT_TRUSTED
 from fleettrust.server.store.log import read_head
 from fleettrust.server.store.schema import devices, entries, pairings
 
 NEWS = ("decision", "revocation", "hold", "flag", "model")
-BAND_POINTS = 5
-_BANDS = 100 // BAND_POINTS
-_MARKED = devices.c.held | (devices.c.flag != "")
-_SCAN_SHARE = 0.02
-_ALWAYS_FRESH_SECONDS = 0.02
-
-
-class Overview(msgspec.Struct):
-    counts: dict[str, int]
-    held: int
-    flagged: int
-    distribution: list[dict[str, int]]
-    """For each band of five points from 0 up, how many devices have each decision, revoked aside."""
-    causes: dict[str, int]
-    """For devices that are untrusted or on probation, how many have each as their largest cost."""
-    profiles: list[str]
-
-
-class Overviews:
-    """Counts are always fresh. What needs a scan of a large fleet is reused, to a fiftieth of the time."""
-
-    def __init__(self, deployment: Deployment) -> None:
-        self._deployment = deployment
-        self._scanning = threading.Lock()
-        self._last: tuple[float, list[dict[str, int]], dict[str, int], list[str]] = (0, [], {}, [])
-
-    def now(self) -> Overview:
-        with self._scanning, self._deployment.database.read() as connection:
-            if (started := monotonic()) >= self._last[0]:
-                scanned = *_distribution(connection), _causes(connection)
-                taken = monotonic() - started
-                until = started + taken / _SCAN_SHARE if taken > _ALWAYS_FRESH_SECONDS else 0
-                self._last = (until, scanned[0], scanned[2], scanned[1])
-            marks = select(func.count().filter(devices.c.held), func.count().filter(devices.c.flag != ""))
-            held, flagged = connection.execute(marks.where(_MARKED)).one()
-        return Overview(count_by_decision(self._deployment), held, flagged, *self._last[1:])
-
-
-def _distribution(connection: Connection) -> tuple[list[dict[str, int]], list[str]]:
-    scaled = devices.c.score / BAND_POINTS
-    # SQLite truncates when it casts, and PostgreSQL rounds.
-    band = cast(scaled if connection.dialect.name == "sqlite" else func.floor(scaled), Integer).label("band")
-    groups = (band, devices.c.decision, devices.c.profile)
-    bands: list[Counter[str]] = [Counter() for _ in range(_BANDS)]
-    profiles = set()
-    for index, decision, profile, count in connection.execute(
-        select(*groups, func.count()).group_by(*groups)
-    ):
-        profiles.add(profile)
-        if decision != "revoked":
-            bands[min(index, _BANDS - 1)][decision] += count
-    return [dict(counts) for counts in bands], sorted(profiles)
-
-
-def _causes(connection: Connection) -> dict[str, int]:
-    opening = func.substr(devices.c.reasons, 1, max(map(len, FEATURES))).label("opening")
-    troubled = devices.c.decision.in_(("untrusted", "probation")), devices.c.override.is_(None)
-    causes: Counter[str] = Counter()
-    for text, count in connection.execute(select(opening, func.count()).where(*troubled).group_by(opening)):
-        causes[text.partition(" ")[0]] += count
-    return dict(causes.most_common())
 
 
 def in_trouble(deployment: Deployment, limit: int) -> list[DeviceSummary]:
     """Those that wait for an operator, then those without trust. In each group the newest come first."""
-    groups: list[ColumnElement[bool]] = [_MARKED & (devices.c.decision != "revoked")]
-    groups += [devices.c.decision == decision for decision in ("untrusted", "probation", "stale")]
+    groups: list[ColumnElement[bool]] = [MARKED]
+    groups += [
+        NOT_TRUSTED & (devices.c.decision == decision) for decision in ("untrusted", "probation", "stale")
+    ]
     found: dict[str, DeviceSummary] = {}
     with deployment.database.read() as connection:
         head = read_head(connection)

@@ -9,11 +9,12 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from fleettrust.errors import FleettrustError, InvalidInput, MissingExtra, NotFound, Unreachable
+from fleettrust.server.judging.revisions import Superseded
 
 PROBLEM_TYPE = "application/problem+json"
 EXPECTED = (FleettrustError, HTTPException, RequestValidationError)
 
-_STATUSES = ((NotFound, 404), (InvalidInput, 422), (Unreachable, 503), (MissingExtra, 501))
+_STATUSES = ((NotFound, 404), (Superseded, 409), (InvalidInput, 422), (Unreachable, 503), (MissingExtra, 501))
 
 
 class Problem(msgspec.Struct):

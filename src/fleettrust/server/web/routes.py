@@ -4,11 +4,16 @@ import functools
 import heapq
 import inspect
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, TypeVar
+from tempfile import TemporaryFile
+from typing import IO, Annotated, Any, Generic, TypeVar
 
 import msgspec
-from fastapi import Depends, FastAPI, Query, Response
+from fastapi import Depends, FastAPI, Query, Request, Response
+from fastapi.dependencies.utils import get_flat_params
+from fastapi.responses import StreamingResponse
+from starlette.background import BackgroundTask
 
 from fleettrust.errors import InvalidInput
 from fleettrust.identity.encoding import b64, parse_json, unb64
@@ -20,10 +25,14 @@ T = TypeVar("T")
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")]
-Cursor = Annotated[str | None, Query(max_length=2000, description="The `next` of the page before.")]
+Cursor = Annotated[
+    str | None,
+    Query(max_length=2000, pattern=r"^[A-Za-z0-9_-]*$", description="The `next` of the page before."),
+]
 Position = Annotated[int | None, Query(ge=0, lt=2**53, description="The `next` of the page before.")]
 Words = Annotated[str, Query(max_length=200)]
-Seconds = Annotated[int, msgspec.Meta(ge=1, le=100 * 365 * 86_400)]
+LONGEST_SECONDS = 100 * 365 * 86_400
+Seconds = Annotated[int, msgspec.Meta(ge=1, le=LONGEST_SECONDS)]
 
 
 class Listing(msgspec.Struct, Generic[T]):
@@ -96,12 +105,22 @@ class Route:
             self.path,
             endpoint,
             methods=[self.method],
-            dependencies=[Depends(requiring(self.need))] if self.need in ROLES else [],
+            dependencies=[Depends(requiring(self.need)), Depends(_refuse_unknown_parameters)]
+            if self.need in ROLES
+            else [],
             tags=[self.tag],
             operation_id=self.handler.__name__,
             summary=summary.removesuffix("."),
             description=f"{details}\n\n{roles}".strip(),
         )
+
+
+async def _refuse_unknown_parameters(request: Request) -> None:
+    """A misspelt filter must not pass for the whole fleet."""
+    if given := set(request.query_params):
+        known = {parameter.alias for parameter in get_flat_params(request.scope["route"].dependant)}
+        if unknown := given - known:
+            raise InvalidInput(f"There is no parameter {min(unknown)[:40]!r}", "/openapi.json lists them.")
 
 
 class Routes(list[Route]):
@@ -125,8 +144,18 @@ def as_json(value: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(value), status, media_type="application/json")
 
 
-def as_download(filename: str) -> dict[str, str]:
-    return {"Content-Disposition": f'attachment; filename="{filename}"'}
+def as_file(filename: str, media_type: str, write: Callable[[IO[bytes]], object]) -> Response:
+    """Written whole and then sent, so no error cuts it short and no slow reader holds a transaction."""
+    with ExitStack() as stack:
+        file = stack.enter_context(TemporaryFile())
+        write(file)
+        headers = {
+            "Content-Disposition": f'attachment; filename="{filename}"',
+            "Content-Length": str(file.tell()),
+        }
+        file.seek(0)
+        closing = BackgroundTask(stack.pop_all().close)
+    return StreamingResponse(iter(lambda: file.read(2**18), b""), 200, headers, media_type, closing)
 
 
 def describe(document: dict[str, Any], routes: list[Route]) -> dict[str, Any]:

@@ -8,12 +8,16 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends, HTTPException, Request
 
+from fleettrust.errors import FleettrustError
+from fleettrust.identity.encoding import digest
 from fleettrust.ledger.receipt import Receipt
 from fleettrust.server.deployment import Deployment
 from fleettrust.server.ledger.proofs import Prover, receipt_for
 from fleettrust.server.runtime import Server
+from fleettrust.server.ssi.parties import read_trusted
+from fleettrust.server.store.log import read_head
+from fleettrust.server.web.census import Surveys
 from fleettrust.server.web.metrics import Metrics
-from fleettrust.server.web.overview import Overviews
 
 T = TypeVar("T")
 
@@ -28,8 +32,10 @@ class Site:
         self.server = server
         self.deployment = server.deployment
         self.url = url
-        self.overviews = Overviews(server.deployment)
-        self.metrics = Metrics(server, self.overviews)
+        # Browsers share cookies between a host's ports. So may workers, and two deployments must not.
+        self.cookie = f"fleettrust-{digest(read_trusted(server.deployment).server_dids[0].encode())[:12]}"
+        self.surveys = Surveys(server.deployment)
+        self.metrics = Metrics(server)
         self._prover = Prover()
         self._proving = threading.Lock()
         self._long_jobs = threading.Semaphore(_LONG_JOBS)
@@ -45,6 +51,11 @@ class Site:
             "broker": None if self.server.broker.connected else "The server is not connected to the broker",
             "fabric": anchoring.problem if anchoring else None,
         }
+        try:
+            with self.deployment.database.read() as connection:
+                found["halted"] = read_head(connection).halted
+        except FleettrustError as error:
+            found["database"] = error.cause
         return {part: cause for part, cause in found.items() if cause}
 
     @contextmanager

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from fastapi import Depends, Query, Response
-from fastapi.responses import StreamingResponse
 from msgspec import Meta, Struct
 
 from fleettrust.errors import InvalidInput
@@ -21,7 +20,7 @@ from fleettrust.server.monitoring.ranking import Ranked, rank_devices
 from fleettrust.server.store.devices import Device
 from fleettrust.server.web.access import By
 from fleettrust.server.web.bodies import Body
-from fleettrust.server.web.overview import Overview
+from fleettrust.server.web.census import Counts, Survey, count_devices, survey
 from fleettrust.server.web.routes import (
     Cursor,
     Limit,
@@ -29,7 +28,7 @@ from fleettrust.server.web.routes import (
     Routes,
     Seconds,
     Words,
-    as_download,
+    as_file,
     assignments,
     page_of,
 )
@@ -102,9 +101,16 @@ def changed(devices: Sequence[Device]) -> Changed:
 
 
 @route("GET", "/fleet")
-def show_fleet(site: ThisSite) -> Overview:
-    """Counts by decision, the distribution of scores, and the main causes of distrust."""
-    return site.overviews.now()
+def count_fleet(deployment: ThisDeployment) -> Counts:
+    """How many devices have each decision, and how many wait for an operator."""
+    return count_devices(deployment)
+
+
+@route("GET", "/fleet/survey")
+def survey_fleet(site: ThisSite) -> Survey:
+    """The distribution of scores, the main causes of distrust, and the profiles."""
+    with site.long_job():
+        return survey(site.deployment)
 
 
 @route("GET", "/devices")
@@ -140,16 +146,15 @@ def export_devices(site: ThisSite, view: ThisView) -> Response:
     """Export every matching device as CSV."""
 
     def rows() -> Iterator[list[object]]:
-        # One pass in a fixed order, since scores move while a long export runs.
-        found = fleet.list_devices(site.deployment, view.wanted, sort=view.sort, descending=view.descending)
-        for device in found.items:
+        for device in fleet.each_device(site.deployment, view.wanted, view.sort, view.descending):
             times = (
                 datetime.fromtimestamp(t, UTC).isoformat() for t in (device.last_seen, device.decided_at)
             )
             yield [*(getattr(device, name) for name in (*_EXPORTED, *_EXPORTED_TOO)), *times]
 
     pieces = csv_stream((*_EXPORTED, *_EXPORTED_TOO, "last_seen", "decided_at"), site.giving_way(rows()))
-    return StreamingResponse(pieces, media_type="text/csv", headers=as_download("devices.csv"))
+    with site.long_job():
+        return as_file("devices.csv", "text/csv", lambda file: file.writelines(pieces))
 
 
 @route("GET", "/devices/{device}")

@@ -55,6 +55,9 @@ def import_evidence(
     """Import a Suricata EVE log, a Trivy or Grype report, or a table. Doing so twice changes nothing."""
     with site.long_job():
         done = importing.import_evidence(site.deployment, body, device, part, by=by)
+    if done.stored and done.format != "scan":  # a scan has an entry of its own
+        with site.deployment.change(by) as change:
+            change.record("evidence", f"items were imported: {done.stored}")
     if request.state.token.role == "evidence":  # which may not read about devices
         done.moved = []
     return done
@@ -69,7 +72,8 @@ def list_evidence(
     cursor: Cursor = None,
 ) -> Listing[Item]:
     """List evidence, newest first."""
-    found = evidence.list_evidence(deployment, device or None, everything=everything)
+    enough = None if cursor else limit + 1
+    found = evidence.list_evidence(deployment, device or None, everything=everything, limit=enough)
     return page_of(found, lambda item: (-item.time, item.id), limit, cursor)
 
 

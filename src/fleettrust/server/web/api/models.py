@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from fastapi import Depends, Path, Query
+from fastapi import Depends, Path, Query, Response
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
@@ -15,12 +15,17 @@ from fleettrust.server.judging.models import in_force
 from fleettrust.server.judging.revisions import Revision
 from fleettrust.server.web.access import By
 from fleettrust.server.web.bodies import Body, File
-from fleettrust.server.web.routes import Limit, Listing, Position, Routes, Words, assignments
+from fleettrust.server.web.routes import Limit, Listing, Position, Routes, Words, as_file, assignments
 from fleettrust.server.web.site import ThisDeployment, ThisSite
+from fleettrust.tables.columns import Renames
+from fleettrust.tables.readings import open_readings
+from fleettrust.tables.score_output import write_csv
+from fleettrust.tables.scores import Scores
 
 route = Routes("models", "/api/v1/models")
 
 _IF_VERSION = "The `based_on` of a preview. If another version has come since, nothing changes."
+Columns = Annotated[tuple[str, ...], Query(description="NAME=HEADER, to read NAME from that column.")]
 Number = Annotated[int, Meta(ge=1, lt=2**31)]
 
 
@@ -56,7 +61,7 @@ class Matrix(Struct):
 class FromFile:
     apply: bool = False
     if_version: Annotated[int | None, Query(description=_IF_VERSION)] = None
-    column: Annotated[tuple[str, ...], Query(description="NAME=HEADER, to read NAME from that column.")] = ()
+    column: Columns = ()
 
 
 ThisFile = Annotated[FromFile, Depends()]
@@ -72,9 +77,9 @@ def list_models(
 
 
 @route("GET", "/matrix")
-def show_matrix(deployment: ThisDeployment) -> Matrix:
-    """The Markov chain's transition matrix."""
-    rows = moves(Chain(in_force(deployment)[1].recipe.matrix))
+def show_matrix(deployment: ThisDeployment, default: bool = False) -> Matrix:
+    """The Markov chain's transition matrix: the one in force, or the default."""
+    rows = moves(Chain.default() if default else Chain(in_force(deployment)[1].recipe.matrix))
     return Matrix([dict(zip(COLUMNS, row, strict=True)) for row in rows])
 
 
@@ -130,6 +135,18 @@ def train(
         return retraining.use_base(
             site.deployment, trained, by=by, apply=given.apply, if_version=given.if_version
         )
+
+
+@route("POST", "/score", media_type="text/csv")
+def score_file(
+    site: ThisSite, body: File, column: Columns = (), sheet: Words = "", reasons: bool = True
+) -> Response:
+    """Score a file of readings with the base in force, as `fleettrust score` does. Nothing is stored."""
+    renames = Renames(assignments(column))
+    with site.long_job(), open_readings(body, renames, labelled=False, sheet=sheet or None) as table:
+        renames.require_used()
+        scores = Scores(table, in_force(site.deployment)[1].base, None, reasons)
+        return as_file("scores.csv", "text/csv", lambda file: write_csv(scores, file))
 
 
 @route("POST", "/label")

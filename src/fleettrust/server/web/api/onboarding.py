@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 import segno
+from fastapi import Query
 from msgspec import Meta, Struct
 
 from fleettrust.errors import InvalidInput
@@ -14,7 +15,16 @@ from fleettrust.server.web.access import By
 from fleettrust.server.web.api.evidence import Count
 from fleettrust.server.web.bodies import Body, File
 from fleettrust.server.web.overview import recent_refusals, waiting_devices
-from fleettrust.server.web.routes import Cursor, Limit, Listing, Routes, Seconds, Words, page_of
+from fleettrust.server.web.routes import (
+    LONGEST_SECONDS,
+    Cursor,
+    Limit,
+    Listing,
+    Routes,
+    Seconds,
+    Words,
+    page_of,
+)
 from fleettrust.server.web.site import ThisDeployment, ThisSite
 from fleettrust.tables.dids import read_dids
 
@@ -62,6 +72,10 @@ class Paired(Struct):
     paired: int
     address: str
     """What the devices onboard with. It holds no secret."""
+
+
+class Address(Struct):
+    address: str
 
 
 class SignedPairings(Body):
@@ -113,24 +127,26 @@ def pair(deployment: ThisDeployment, body: Pair, by: By) -> Paired:
 
 @route("POST", "/pairings/file")
 def pair_file(
-    site: ThisSite, body: File, by: By, owner: Words = "", profile: Words = "", level: int | None = None
+    site: ThisSite,
+    body: File,
+    by: By,
+    owner: Words = "",
+    profile: Words = "",
+    level: int | None = None,
+    seconds: Annotated[int, Query(ge=1, le=LONGEST_SECONDS)] = invitations.PAIRING_SECONDS,
 ) -> Paired:
     """Sign every DID in a list, or in a table with did, name and profile columns."""
     deployment = site.deployment
     with site.long_job():
         address = invitations.address_card(deployment)
-        devices = [
-            (
-                row.did,
-                Offer(name=row.name, profile=row.profile or profile or None, level=level).terms(
-                    deployment, 1
-                ),
-            )
+        offers = (
+            (row.did, Offer(name=row.name, profile=row.profile or profile or None, level=level))
             for row in read_dids(body)
-        ]
+        )
+        devices = [(did, offer.terms(deployment, 1)) for did, offer in offers]
         if not devices:
             raise InvalidInput(f"{body.name} has no DIDs")
-        invitations.pair(deployment, devices, by=by, owner=owner or None)
+        invitations.pair(deployment, devices, by=by, owner=owner or None, seconds=seconds)
     return Paired(len(devices), str(address))
 
 
@@ -141,13 +157,19 @@ def submit_pairings(deployment: ThisDeployment, body: SignedPairings, by: By) ->
     return Paired(len(invitations.submit(deployment, body.signed, by=by)), str(address))
 
 
+@route("GET", "/address")
+def show_address(deployment: ThisDeployment) -> Address:
+    """What owners sign for and paired devices onboard with. It holds no secret."""
+    return Address(str(invitations.address_card(deployment)))
+
+
 @route("GET", "/waiting")
-def list_waiting(site: ThisSite) -> Listing[WaitingDevice]:
-    """Devices that proved their key within a day, and that no owner has paired. At most 500."""
-    return Listing(waiting_devices(site.server))
+def list_waiting(site: ThisSite, limit: Limit = 100, cursor: Cursor = None) -> Listing[WaitingDevice]:
+    """Devices that proved their key within a day, and that no owner has paired. The newest first."""
+    return page_of(waiting_devices(site.server), lambda one: (-one.first_seen, one.did), limit, cursor)
 
 
 @route("GET", "/refusals")
-def list_refusals(site: ThisSite) -> Listing[RecentRefusal]:
+def list_refusals(site: ThisSite, limit: Limit = 100) -> Listing[RecentRefusal]:
     """The latest refused requests since the server started, newest first."""
-    return Listing(recent_refusals(site.server))
+    return Listing(recent_refusals(site.server)[:limit])

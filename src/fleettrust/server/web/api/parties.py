@@ -9,7 +9,7 @@ from fleettrust.server.ssi import authority, invitations, owners, parties, serve
 from fleettrust.server.web.access import By
 from fleettrust.server.web.api.evidence import Count
 from fleettrust.server.web.bodies import Body, File
-from fleettrust.server.web.routes import Listing, Routes, Seconds
+from fleettrust.server.web.routes import Cursor, Limit, Listing, Routes, Seconds, page_of
 from fleettrust.server.web.site import ThisDeployment
 from fleettrust.tables.source import open_bytes
 
@@ -47,9 +47,11 @@ class Rotation(Body):
 
 
 @route("GET", "/owners")
-def list_owners(deployment: ThisDeployment) -> Listing[owners.Owner]:
+def list_owners(
+    deployment: ThisDeployment, limit: Limit = 100, cursor: Cursor = None
+) -> Listing[owners.Owner]:
     """List owners."""
-    return Listing(owners.list_owners(deployment))
+    return page_of(owners.list_owners(deployment), lambda one: (0, one.name), limit, cursor)
 
 
 @route("POST", "/owners")
@@ -81,9 +83,11 @@ def submit_transfer(deployment: ThisDeployment, body: Signatures, by: By) -> Tra
 
 
 @route("GET", "/trust")
-def list_trusted(deployment: ThisDeployment) -> Listing[trust.Anchor]:
+def list_trusted(
+    deployment: ThisDeployment, limit: Limit = 100, cursor: Cursor = None
+) -> Listing[trust.Anchor]:
     """List trusted TPM roots and manufacturers."""
-    return Listing(trust.list_anchors(deployment))
+    return page_of(trust.list_anchors(deployment), lambda one: (0, f"{one.kind} {one.id}"), limit, cursor)
 
 
 @route("POST", "/trust/tpm-roots")

@@ -1,19 +1,14 @@
 """What other systems fetch at fixed addresses: health, metrics, and what verifies a credential."""
 
-import logging
 from typing import Annotated, Any
 
 from fastapi import HTTPException, Query, Response
 from msgspec import Struct
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from fleettrust.errors import FleettrustError
 from fleettrust.server.ssi.publications import STATUS_PATH, issuer_document, status_list
-from fleettrust.server.store.log import read_head
 from fleettrust.server.web.routes import Routes
 from fleettrust.server.web.site import ThisDeployment, ThisSite
-
-logger = logging.getLogger(__name__)
 
 route = Routes("service", "")
 
@@ -46,15 +41,8 @@ def health() -> Health:
 
 @route("GET", "/readyz", "nothing")
 def readiness(site: ThisSite) -> Health:
-    """Whether devices can onboard now. If not, a 503 names the part: database, broker or fabric."""
-    failing = list(site.problems())
-    try:
-        with site.deployment.database.read() as connection:
-            read_head(connection)
-    except FleettrustError as error:
-        logger.warning("%s", error)
-        failing.append("database")
-    if failing:
+    """Whether devices can onboard now. If not, a 503 says why: database, broker, fabric or halted."""
+    if failing := site.problems():
         raise HTTPException(503, f"Not ready: {', '.join(failing)}")
     return Health()
 

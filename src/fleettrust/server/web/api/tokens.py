@@ -6,9 +6,9 @@ from fastapi import Request, Response
 from msgspec import Meta
 
 from fleettrust.server import tokens
-from fleettrust.server.web.access import By, cookie_name, refuse_other_sites, unknown_caller
+from fleettrust.server.web.access import By, refuse_other_sites, unknown_caller
 from fleettrust.server.web.bodies import Body
-from fleettrust.server.web.routes import Listing, Routes, Seconds, as_json
+from fleettrust.server.web.routes import Cursor, Limit, Listing, Routes, Seconds, as_json, page_of
 from fleettrust.server.web.site import ThisDeployment, ThisSite
 
 route = Routes("access")
@@ -26,9 +26,11 @@ class SignIn(Body):
 
 
 @route("GET", "/tokens", "act")
-def list_tokens(deployment: ThisDeployment) -> Listing[tokens.Token]:
+def list_tokens(
+    deployment: ThisDeployment, limit: Limit = 100, cursor: Cursor = None
+) -> Listing[tokens.Token]:
     """List tokens, without their secrets."""
-    return Listing(tokens.list_tokens(deployment))
+    return page_of(tokens.list_tokens(deployment), lambda one: (one.created_at, one.name), limit, cursor)
 
 
 @route("POST", "/tokens")
@@ -56,17 +58,17 @@ def sign_in(site: ThisSite, request: Request, body: SignIn) -> Annotated[Respons
     opened = tokens.open_session(site.deployment, body.secret.strip().rpartition("#")[2])
     if opened is None:
         raise unknown_caller("That link or token is not valid. A link works once, within 15 minutes.")
-    response = as_json(opened[0])
-    secure = site.url.startswith("https:")
-    response.set_cookie(cookie_name(request), opened[1], tokens.SESSION_SECONDS, secure=secure, httponly=True)
+    token, session = opened
+    response, seconds = as_json(token), tokens.SESSION_SECONDS[token.role]
+    response.set_cookie(site.cookie, session, seconds, secure=site.url.startswith("https:"), httponly=True)
     return response
 
 
 @route("DELETE", "/session", "nothing")
-def sign_out(deployment: ThisDeployment, request: Request) -> Annotated[Response, dict[str, str]]:
+def sign_out(site: ThisSite, request: Request) -> Annotated[Response, dict[str, str]]:
     """Sign this browser out."""
     refuse_other_sites(request)
-    tokens.close_session(deployment, request.cookies.get(cookie_name(request), ""))
+    tokens.close_session(site.deployment, request.cookies.get(site.cookie, ""))
     response = as_json({})
-    response.delete_cookie(cookie_name(request))
+    response.delete_cookie(site.cookie)
     return response

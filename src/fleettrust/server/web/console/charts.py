@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fleettrust.server.fleet import StoredReading
-from fleettrust.server.web.overview import BAND_POINTS
+from fleettrust.server.web.census import BAND_POINTS
 
 _STACKED = ("untrusted", "probation", "stale", "trusted")
 _THINNEST = 1.5  # one failing device among 100,000 must still show
@@ -95,5 +95,5 @@ def bars(points: Sequence[float]) -> Bars:
 
 
 def _round_up(count: int) -> int:
-    step = 10 ** math.floor(math.log10(max(count, 1)))
+    step = max(10 ** math.floor(math.log10(max(count, 1))) // 2, 1)
     return max(math.ceil(count / step) * step, 1)

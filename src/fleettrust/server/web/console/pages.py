@@ -1,7 +1,9 @@
 """What each page shows."""
 
+from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
+from urllib.parse import urlencode
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import HTMLResponse
@@ -16,6 +18,7 @@ from fleettrust.server.ssi.parties import read_trusted
 from fleettrust.server.web import overview
 from fleettrust.server.web.access import requiring
 from fleettrust.server.web.api.devices import ThisView
+from fleettrust.server.web.census import count_devices
 from fleettrust.server.web.console.rendering import load_templates, render
 from fleettrust.server.web.routes import Cursor, Position, Words
 from fleettrust.server.web.site import ThisSite
@@ -43,12 +46,14 @@ def fleet_page(request: Request, site: ThisSite, view: ThisView, cursor: Cursor 
     return render(
         request,
         "fleet",
-        overview=site.overviews.now(),
+        numbers=count_devices(site.deployment),
+        survey=site.surveys.latest(),
         troubled=overview.in_trouble(site.deployment, _GLANCE),
-        changes=overview.ledger_page(site.deployment, 4, kinds=overview.NEWS)[0],
+        changes=overview.ledger_page(site.deployment, _GLANCE - 2, kinds=overview.NEWS)[0],
         waiting=len(overview.waiting_devices(site.server)),
         owners=[owner.name for owner in read_trusted(site.deployment).owners.values()],
         view=view,
+        view_query=urlencode(asdict(view)),
         cursor=cursor,
         page=view.page(site.deployment, _ROWS, cursor),
     )
@@ -84,7 +89,7 @@ def onboarding_page(request: Request, site: ThisSite) -> HTMLResponse:
         owners=[
             o.name for o in read_trusted(site.deployment).owners.values() if site.deployment.home.holds(o.did)
         ],
-        profiles=site.overviews.now().profiles,
+        profiles=site.surveys.latest().profiles,
     )
 
 
@@ -96,7 +101,7 @@ def models_page(request: Request, site: ThisSite, cursor: Position = None) -> HT
         model=catalogue.show_version(site.deployment),
         versions=catalogue.list_versions(site.deployment, limit=_ROWS, before=cursor),
         cursor=cursor,
-        profiles=site.overviews.now().profiles,
+        profiles=site.surveys.latest().profiles,
     )
 
 

@@ -49,7 +49,6 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
         config=site.deployment.config,
         problems=site.problems() if token else {},
         now=site.deployment.clock(),
-        query=request.url.query,
         here=here,
     )
     return HTMLResponse(page, status)

@@ -47,6 +47,15 @@ def reasons(line: str) -> list[Reason]:
     return found
 
 
+def in_words(note: str) -> str:
+    """A ledger note, with the features in a line of reasons named as the pages name them."""
+
+    def named(match: re.Match[str]) -> str:
+        return f"{NAMES[match[1]]} {signed(int(match[2]))}" if match[1] in NAMES else match[0]
+
+    return sentence(re.sub(r"(?<=[:,] )(\w+) ([+-]\d{1,3})(?=,|$)", named, note))
+
+
 def feature_value(value: float | None, feature: str) -> str:
     if value is None:
         return "not reported"

@@ -7,11 +7,11 @@ const offline = document.getElementById("offline");
 let updated = new Date();
 let latest = 0;
 
-// Nothing moves under someone who is choosing rows, reading a detail or selecting text.
+// Nothing moves under someone who is choosing rows or selecting text.
 function inUse(region) {
   const selection = getSelection();
   const selecting = !selection.isCollapsed && selection.containsNode(region, true);
-  return selecting || region.querySelector("input:checked, details[open], [aria-busy]");
+  return selecting || region.querySelector("input:checked, [aria-busy]");
 }
 
 function swap(page, force) {

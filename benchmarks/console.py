@@ -1,0 +1,173 @@
+"""Time the console's pages on a large simulated fleet, and what open pages cost onboarding.
+
+The server is `fleettrust serve` in a process of its own, with SQLite and the embedded broker.
+"""
+
+import asyncio
+import itertools
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+from statistics import median
+
+import click
+import httpx
+
+from fleettrust.cli.output import print_table, with_progress
+from fleettrust.evaluation.bench.load import Guest, Round
+from fleettrust.evaluation.fleet import paper_fleet
+from fleettrust.server.broker.interface import Inbound
+from fleettrust.server.config import Config
+from fleettrust.server.deployment import Deployment
+from fleettrust.server.fleet import count_by_decision
+from fleettrust.server.ledger.proofs import Prover
+from fleettrust.server.onboarding.authentication import envelopes
+from fleettrust.server.onboarding.pipeline import process
+from fleettrust.server.setup import initialise
+from fleettrust.server.tokens import create_token
+
+BATCH = 500
+GUESTS = 250  # the embedded broker takes 50 requests a second from one
+REFRESH_SECONDS = 4  # as static/live.js has it
+WALL = ("/", "/", "/?decision=untrusted", "/onboarding", "/ledger")
+
+
+def fill(deployment: Deployment, count: int) -> None:
+    """Onboard through the real pipeline, without a broker."""
+    prover, present = Prover(), sum(count_by_decision(deployment).values())
+    for start in with_progress(range(present, count, 10 * BATCH), "Onboarding"):
+        fleet = paper_fleet(deployment, min(10 * BATCH, count - start), seed=start)
+        requests = [Inbound(str(number), device.request()) for number, device in enumerate(fleet)]
+        for at in range(0, len(requests), BATCH):
+            process(deployment, prover, envelopes(requests[at : at + BATCH]))
+
+
+@contextmanager
+def served(deployment: Deployment) -> Iterator[httpx.Client]:
+    token = create_token(deployment, f"benchmark-{time.time_ns()}", "operator", by="cli").token
+    command = [sys.executable, "-m", "fleettrust", "serve", "--home", str(deployment.home.path)]
+    options = ["--http-port", "0", "--mqtt-port", "0", "--log-level", "warning"]
+    with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url, headers = server.stdout.readline().split()[-1], {"Authorization": f"Bearer {token}"}
+            with httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False) as client:
+                yield client
+        finally:
+            server.terminate()
+
+
+def milliseconds(client: httpx.Client, page: str) -> float:
+    return 1000 * client.get(page).raise_for_status().elapsed.total_seconds()
+
+
+def pages(client: httpx.Client) -> dict[str, str]:
+    worst = client.get("/api/v1/devices?limit=1000").json()
+    best = client.get("/api/v1/devices?limit=1&descending=true").json()
+    return {
+        "fleet": "/",
+        "fleet, from row 1,000": f"/?cursor={worst['next'] or ''}",
+        "fleet, by name": "/?sort=name",
+        "fleet, by last report": "/?sort=last_seen&descending=true",
+        "fleet, trusted only": "/?decision=trusted",
+        "fleet, one profile": "/?profile=wearable",
+        "fleet, flagged or held": "/?attention=true",
+        "search, few matches": "/?search=sensor-42",
+        "search, no match": "/?search=nothing",
+        "untrusted device": f"/devices/{worst['items'][0]['id']}",
+        "trusted device": f"/devices/{best['items'][0]['id']}",
+        "onboarding": "/onboarding",
+        "models": "/models",
+        "ledger": "/ledger",
+        "ledger, a rare kind": "/ledger?kind=model",
+        "API, 100 devices": "/api/v1/devices",
+        "metrics": "/metrics",
+    }
+
+
+def onboardings_per_second(deployment: Deployment, count: int) -> float:
+    fleet = paper_fleet(deployment, count)
+    requests = Round(fleet)
+
+    async def send() -> float:
+        async with AsyncExitStack() as stack:
+            connecting = (Guest.connected(fleet[0].session.server) for _ in range(GUESTS))
+            guests = [await stack.enter_async_context(guest) for guest in connecting]
+            return (await requests.on_open_connections(guests, 2 * BATCH)).seconds
+
+    seconds = asyncio.run(send())
+    requests.check()
+    return count / seconds
+
+
+@contextmanager
+def watching(client: httpx.Client, taken: list[float]) -> Iterator[None]:
+    """Keep the pages of `WALL` open, as browsers do, and note how long each answer takes."""
+    stop = threading.Event()
+
+    def refresh() -> None:
+        for page in itertools.cycle(WALL):
+            if stop.wait(REFRESH_SECONDS / len(WALL)):
+                return
+            taken.append(milliseconds(client, page))
+
+    with ThreadPoolExecutor(1) as thread:
+        watcher = thread.submit(refresh)
+        try:
+            yield
+        finally:
+            stop.set()
+        watcher.result()
+
+
+def time_pages(client: httpx.Client, repeats: int) -> None:
+    addresses = pages(client)
+    rounds = [[milliseconds(client, page) for page in addresses.values()] for _ in range(repeats)]
+    print_table(
+        ("page", "median ms", "slowest ms"),
+        ((name, round(median(ms)), round(max(ms))) for name, *ms in zip(addresses, *rounds, strict=True)),
+    )
+
+
+def time_onboarding(client: httpx.Client, deployment: Deployment, count: int, rounds: int) -> None:
+    alone, watched, taken = [], [], []
+    onboardings_per_second(deployment, BATCH)
+    for _ in range(rounds):
+        alone.append(onboardings_per_second(deployment, count))
+        with watching(client, taken):
+            watched.append(onboardings_per_second(deployment, count))
+    ratios = sorted(a / b for a, b in zip(watched, alone, strict=True))
+    click.echo(f"\nOnboardings a second, alone: {median(alone):.0f}")
+    click.echo(f"With {len(WALL)} pages open: {median(watched):.0f}")
+    click.echo(f"Ratio: {median(ratios):.2f} (from {ratios[0]:.2f} to {ratios[-1]:.2f})")
+    if taken:
+        click.echo(f"Those pages meanwhile: median {median(taken):.0f} ms, slowest {max(taken):.0f} ms")
+
+
+@click.command(help=__doc__)
+@click.option("--devices", default=100_000)
+@click.option("--repeats", default=15, help="Requests for each page.")
+@click.option("--newcomers", default=5000, help="Devices that onboard in one round.")
+@click.option("--rounds", default=5, help="Rounds with pages open, and as many without.")
+@click.option("--keep", type=click.Path(path_type=Path), help="A folder that keeps the fleet between runs.")
+def main(devices: int, repeats: int, newcomers: int, rounds: int, keep: Path | None) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        home = keep or Path(scratch) / "home"
+        if not home.exists():
+            initialise(home, Config())
+        with Deployment(home) as deployment:
+            fill(deployment, devices)
+            click.echo(f"{sum(count_by_decision(deployment).values()):,} devices")
+            with served(deployment) as client:
+                time_pages(client, repeats)
+                if rounds:
+                    time_onboarding(client, deployment, newcomers, rounds)
+
+
+if __name__ == "__main__":
+    main()
