@@ -84,11 +84,26 @@ def test_an_owner_elsewhere_pairs_and_invites(elsewhere):
     ] == [("ada", 2, False)]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_that_a_windows_shell_wrote(elsewhere, tmp_path, encoding):
+    def saved(name, text):
+        (tmp_path / name).write_text(f"{text}\n\n", encoding, newline="\r\n")
+        return name
+
+    outsider(elsewhere, "ada")
+    did, card = run("device", "id", "--home", "device").stdout.strip(), saved("address", address())
+    signed = elsewhere("owner", "sign", "pairing", did, "--key", "ada.key", "--server", card)
+    assert "signatures alone" in run("owner", "submit", card, code=1).stderr
+    run("owner", "submit", saved("signed", signed))
+    assert "several invitations" in refusal(saved("two", address() * 2))
+    assert onboard(card)["did"] == did
+
+
 def test_a_term_that_is_left_out_stays_as_it_was(elsewhere):
     _, signing = outsider(elsewhere, "ada")
     did = run("device", "id", "--home", "device").stdout
     for said, expected in (
-        (("--level", 4, "--profile", "pump"), (4, "pump")),
+        (("--level", 4, "--profile", "pump "), (4, "pump")),
         (("--name", "north"), (4, "pump")),
         (("--level", 2), (2, "pump")),
         (("--level", 1, "--profile", "default"), (1, "default")),
@@ -150,6 +165,7 @@ def test_a_transfer_keeps_the_record_and_cannot_be_replayed(elsewhere, tmp_path)
     outsider(elsewhere, "ada")
     (tmp_path / "offer").write_text(run("owner", "transfer", device, "--to", "ada").stdout)
     assert "ada has not signed" in run("owner", "submit", "offer", code=1).stderr
+    assert "made this offer" in run("owner", "countersign", "offer", "--owner", "owner", code=1).stderr
     elsewhere("owner", "countersign", "offer", "--key", "ada.key", into="to-ada")
     run("owner", "submit", "to-ada")
     assert owners() == {device: "ada"}

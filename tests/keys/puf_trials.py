@@ -10,7 +10,7 @@ import numpy as np
 from fleettrust.errors import VerificationFailed
 from fleettrust.keys.puf import enroll, extractor, polar, recover
 from fleettrust.keys.puf.leakage import predictable_bits
-from tests.keys.sram import KINDS, chip_of, flipped, majority, real_chips
+from tests.keys.sram import KINDS, bits, chip_of, flipped, majority, real_chips
 
 
 def fails(readout, helper):
@@ -46,6 +46,20 @@ def report_weakest_code(trials):
     print("weakest accepted", pairs, k, "", "", f"{failures}/{trials}", sep=" | ")
 
 
+def report_drift(trials):
+    """The worst noise for a biased chip: only cells that hold the rarer value flip."""
+    chip, random = chip_of("18% ones", 1), np.random.default_rng(1)
+    readouts = [chip.read() for _ in range(5)]
+    helper, pattern = enroll(readouts)[1], bits(majority(readouts))
+    for share in (0.12, 0.13, 0.14):
+        failures = 0
+        for _ in range(trials):
+            cells = pattern.copy()
+            cells[random.choice(np.flatnonzero(pattern), round(share * len(cells)), replace=False)] = 0
+            failures += fails(np.packbits(cells).tobytes(), helper)
+        print(f"18% ones, {share:.0%} of cells turned to zero", f"{failures}/{trials}", sep=" | ")
+
+
 if __name__ == "__main__":
     trials = int(sys.argv[1]) if sys.argv[1:] else 1000
     print("chip (2 KiB) | n | k | L | bits left | failures at 15% | at 20% | at 25%")
@@ -56,3 +70,4 @@ if __name__ == "__main__":
         chip = chip_of(kind, seed)
         report(kind, [chip.read() for _ in range(5)], trials)
     report_weakest_code(trials)
+    report_drift(trials // 10)

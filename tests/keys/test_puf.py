@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy.special import ndtri
 
 from fleettrust.errors import FleettrustError, InvalidInput, VerificationFailed
 from fleettrust.keys.puf import enroll, extractor, polar, recover
@@ -70,6 +71,18 @@ def test_failed_and_far_off_reads_at_enrolment_do_no_harm():
     seed, helper = enroll(reads)
     assert len(seed) == 32
     assert recover(chip.read() + b"more than was enrolled", helper) == seed
+
+
+@pytest.mark.parametrize(
+    ("size", "stripe", "ones"),
+    [(2000, 24, (0.03, 0.33)), (2048, 100, (0.1, 0.9)), (1024, 1, (0.75, 0.75)), (80_000, 8192, (0, 0.36))],
+)
+def test_other_sizes_and_stripes_from_three_reads_with_one_far_off(size, stripe, ones):
+    chip, random = Sram(4, size), np.random.default_rng(4)
+    chip.skew += ndtri(ones)[np.arange(8 * size) // stripe % 2]
+    reads = [flipped(chip.read(), 0.3, random), chip.read(), chip.read()]
+    seed, helper = enroll(reads)
+    assert recover(flipped(majority(reads), 0.15, random), helper) == seed
 
 
 def test_any_change_to_the_helper_data_is_detected():

@@ -11,11 +11,13 @@ import click
 from fleettrust.cli.options import OUTPUT_FILE, Duration, json_option
 from fleettrust.cli.output import print_json, working
 from fleettrust.cli.terms import (
+    Command,
     as_option,
     check_one_device,
     dids_option,
     key_option,
     listed_devices,
+    read_invitation,
     read_key,
     terms_options,
 )
@@ -23,8 +25,6 @@ from fleettrust.cli.terms import (
 if TYPE_CHECKING:
     from fleettrust.protocol.invitation import Invitation
     from fleettrust.protocol.pairing import OwnerKey
-
-Command = Callable[..., None]
 
 
 class Signing(NamedTuple):
@@ -48,9 +48,7 @@ def with_signing(lifetime: str) -> Callable[[Command], Command]:
         @json_option
         @functools.wraps(run)
         def wrapped(key: Path, did: str | None, server: str, expires: int, **options: Any) -> None:
-            from fleettrust.protocol.invitation import Invitation
-
-            run(Signing(read_key(key, did), Invitation.parse(server), int(time.time()) + expires), **options)
+            run(Signing(read_key(key, did), read_invitation(server), int(time.time()) + expires), **options)
 
         return wrapped
 
@@ -96,9 +94,10 @@ def invitation(signing: Signing, out: Path, count: int, as_json: bool, **given: 
     with out.open("x") as file:
         file.writelines(f"{token}\n" for token in tokens)
     texts = list(map(str, made))
-    print_json({"invitations": texts, "expires": signing.expires}) if as_json else click.echo(
-        "\n".join(texts)
-    )
+    if as_json:
+        print_json({"invitations": texts, "expires": signing.expires})
+    else:
+        click.echo("\n".join(texts))
 
 
 @sign.command()

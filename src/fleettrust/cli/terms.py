@@ -1,6 +1,8 @@
 """The options by which an owner describes devices and signs for them, which several commands share."""
 
 import functools
+import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,11 +13,20 @@ from fleettrust.cli.options import INPUT_FILE
 from fleettrust.errors import InvalidInput
 
 if TYPE_CHECKING:
+    from fleettrust.protocol.invitation import Invitation
     from fleettrust.protocol.pairing import OwnerKey
 
-_LARGEST_SIGNED_BYTES = 256 * 2**20
+Command = Callable[..., None]
 
-_OPTIONS = (
+_LARGEST_FILE_BYTES = 256 * 2**20
+
+
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Several options as one decorator."""
+    return lambda run: functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), run)
+
+
+terms_options = together(
     click.option("--name", help="What to call the device."),
     click.option("--profile", help="Its kind, which can have samples of its own."),
     click.option(
@@ -39,10 +50,6 @@ as_option = click.option("--as", "did", metavar="DID", help="Sign for this did:w
 key_option = click.option(
     "--key", type=INPUT_FILE, required=True, help="The file from `fleettrust owner key`."
 )
-
-
-def terms_options(run: Callable[..., None]) -> Callable[..., None]:
-    return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_OPTIONS), run)
 
 
 def check_one_device(count: int, given: Mapping[str, Any]) -> None:
@@ -81,9 +88,29 @@ def read_key(file: Path, did: str | None) -> "OwnerKey":
 
 def read_signed(file: Path) -> list[str]:
     """The tokens in a file of signatures, one to a line."""
-    if file.stat().st_size > _LARGEST_SIGNED_BYTES:
-        raise InvalidInput(f"{file} is too large to be a file of signatures")
-    tokens = file.read_text(encoding="utf-8-sig", errors="replace").split()
-    if not tokens:
-        raise InvalidInput(f"{file} is empty", "Give the output of `fleettrust owner sign`.")
+    tokens = _read_text(file).split()
+    if not tokens or any(token.count(".") != 2 for token in tokens):
+        raise InvalidInput(
+            f"{file} does not hold signatures alone, one to a line",
+            "Give what the signing command printed, without --json.",
+        )
     return tokens
+
+
+def read_invitation(given: str) -> "Invitation":
+    """From its text, a file that holds it, or - for standard input."""
+    from fleettrust.protocol.invitation import Invitation
+
+    if given == "-":
+        return Invitation.parse(sys.stdin.buffer.read().decode(errors="replace"))
+    is_file = os.path.exists(given)  # noqa: PTH110 (Path raises on a text too long to be a name)
+    return Invitation.parse(_read_text(Path(given)) if is_file else given)
+
+
+def _read_text(file: Path) -> str:
+    from fleettrust.tables.source import as_text, open_bytes
+
+    if file.stat().st_size > _LARGEST_FILE_BYTES:
+        raise InvalidInput(f"{file} is larger than {_LARGEST_FILE_BYTES:,} bytes")
+    with open_bytes(file) as content, as_text(content, str(file), "replace") as text:
+        return text.read()

@@ -26,9 +26,11 @@ class Invitation(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        remedy = "Copy the whole text that `fleettrust invite` printed."
+        remedy = "Copy the whole text that `fleettrust invite` or `fleettrust owner address` printed."
         # Mail and terminals wrap long lines, and people keep the quotes.
         joined = "".join(text.split()).strip("'\"\ufeff")
+        if joined.count(PREFIX) > 1:
+            raise InvalidInput("That is several invitations", "Give each device one line of them.")
         if not joined.startswith(PREFIX) or len(joined) > _LONGEST:
             raise InvalidInput(f"That is not an invitation, which begins with {PREFIX!r}", remedy)
         try:

@@ -89,8 +89,9 @@ class OwnerKey:
 
 def checked_terms(**fields: Any) -> Terms:
     """What is None is left out."""
+    given = {name: value for name, value in fields.items() if value is not None}
     try:
-        return msgspec.convert({name: value for name, value in fields.items() if value is not None}, Terms)
+        return msgspec.convert(given | {n: v.strip() for n, v in given.items() if isinstance(v, str)}, Terms)
     except msgspec.ValidationError as error:
         raise InvalidInput(f"The pairing is wrong: {str(error).replace('$.', '')}") from None
 

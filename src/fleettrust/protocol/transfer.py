@@ -39,6 +39,15 @@ def sign_transfer(key: OwnerKey, transfer: Transfer) -> str:
     return key.sign(TRANSFER_TYPE, transfer)
 
 
+def countersigned(key: OwnerKey, offered: Sequence[str]) -> list[str]:
+    """The other owner's signature from `offered`, and ours."""
+    ours = sign_transfer(key, read_transfer(offered))
+    theirs = [token for token in offered if Jws.parse(token).signer != key.did]
+    if not theirs:
+        raise InvalidInput(f"{key.did} made this offer", "The other owner countersigns it.")
+    return [theirs[0], ours]
+
+
 def read_transfer(tokens: Sequence[str]) -> Transfer:
     """What all of `tokens` say. Their signatures are the server's to check."""
     if not 1 <= len(tokens) <= 2:

@@ -5,7 +5,6 @@ import functools
 import signal
 import sys
 import threading
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +12,12 @@ import click
 
 from fleettrust.cli.options import FOLDER, INPUT_FILE, Duration, json_option
 from fleettrust.cli.output import log_to_stderr, moment, print_fields, print_json, printable
+from fleettrust.cli.terms import Command, read_invitation, read_signed, together
 
 if TYPE_CHECKING:
     from fleettrust.device import Agent, Verdict
 
-Command = Callable[..., None]
-
-_ROOT_OPTIONS = (
+root_options = together(
     click.option(
         "--root",
         "kind",
@@ -64,10 +62,6 @@ def with_agent(run: Command) -> Command:
     return wrapped
 
 
-def root_options(run: Command) -> Command:
-    return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_ROOT_OPTIONS), run)
-
-
 @click.group()
 def command() -> None:
     """Run on a device: onboard it, and keep it reporting."""
@@ -85,12 +79,10 @@ def onboard(agent: "Agent", invitation: str, voucher: Path | None, as_json: bool
     INVITATION is the text from `fleettrust invite`, a file that holds it, or - for standard input.
     A second run keeps the identity. The exit code is 0 for any verdict, and 1 for a refusal.
     """
-    if invitation == "-":
-        invitation = sys.stdin.read()
-    elif "fleettrust:" not in invitation and len(invitation) < 256 and Path(invitation).is_file():
-        invitation = Path(invitation).read_text(encoding="utf-8-sig", errors="replace")
-    vouched = voucher.read_text(encoding="utf-8-sig", errors="replace").strip() if voucher else None
-    agent.onboard(invitation, voucher=vouched)
+    vouched, *others = read_signed(voucher) if voucher else [None]
+    if others:
+        raise click.UsageError(f"{voucher} holds several vouchers. Give this device's line alone.")
+    agent.onboard(read_invitation(invitation), voucher=vouched)
     _show(agent.verdict(), as_json)
     if not as_json:
         click.echo(
@@ -186,6 +178,7 @@ def _show(verdict: "Verdict", as_json: bool) -> None:
         "score": f"{verdict.score:.1f} (90% interval {verdict.low:.1f} to {verdict.high:.1f})",
         "reasons": verdict.reasons,
         "not measured": ", ".join(verdict.missing),
+        "as of": moment(verdict.time),
         "device": verdict.device,
         "DID": verdict.did,
         "topics": f"devices/{verdict.device}/#" if verdict.access else "none, until it is trusted",

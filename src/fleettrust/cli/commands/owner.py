@@ -61,9 +61,8 @@ def remove(name: str, revoke_devices: bool, home: Path, as_json: bool) -> None:
     from fleettrust.server.ssi.owners import remove_owner
 
     gone = remove_owner(open_deployment(home), name, by=BY_CLI, revoke_devices=revoke_devices)
-    print_json(gone) if as_json else click.echo(
-        printable(f"Removed {gone.name}. Devices revoked: {gone.devices}.")
-    )
+    said = f"Removed {gone.name}. Devices revoked: {gone.devices}."
+    print_json(gone) if as_json else click.echo(printable(said))
 
 
 @command.command()
@@ -106,7 +105,7 @@ def countersign(
     file: Path, key: Path | None, did: str | None, owner: str | None, home: Path, as_json: bool
 ) -> None:
     """Agree to the transfer in FILE, and print both signatures, for `fleettrust owner submit`."""
-    from fleettrust.protocol.transfer import read_transfer, sign_transfer
+    from fleettrust.protocol.transfer import countersigned, read_transfer
 
     if (key is None) == (owner is None):
         raise click.UsageError("Say who agrees, with either --key or --owner.")
@@ -118,7 +117,7 @@ def countersign(
         from fleettrust.server.ssi.owners import owner_key
 
         signer = owner_key(open_deployment(home), owner)
-    print_signed([offered[0], sign_transfer(signer, agreed)], as_json)
+    print_signed(countersigned(signer, offered), as_json)
     side = f"give to {agreed.taker}" if signer.did == agreed.giver else f"take from {agreed.giver}"
     click.echo(printable(f"Until {moment(agreed.exp)}, you {side}: {' '.join(agreed.devices)}"), err=True)
 
