@@ -1,6 +1,7 @@
 import pytest
 
 from fleettrust.evaluation.fleet import FAILING, Health
+from fleettrust.server.config import Enforcement
 from tests.monitoring.evidence_files import ADDRESS, event, levels, load, row
 from tests.support.commands import run, run_json
 
@@ -51,6 +52,14 @@ def test_from_an_unmatched_alert_to_its_dismissal(rig, camera, tmp_path):
 )
 def test_mistakes_are_named(camera, arguments, code, words):
     assert words in run(*arguments.split(), code=code).output
+
+
+def test_an_override_says_when_it_is_not_enforced(rig, camera):
+    command = ("devices", "override", "camera", "--to", "untrusted", "--reason", "a drill")
+    assert "Observing only" not in run(*command).stderr
+    rig.configure(enforcement=Enforcement(mode="observe"))
+    assert "Observing only" in run(*command).stderr
+    assert run_json("devices", "override", "camera", "--end")[0]["decision"] == "trusted"
 
 
 def test_a_file_with_nothing_readable_fails(camera, tmp_path):

@@ -24,6 +24,7 @@ AGEING = Health(os_age_days=135, package_age_days=135)
 """Old enough software that its RAM use can put it at the threshold."""
 MOST_POINTS_TO_SPARE = 5
 LASTING_REPORTS = 12
+EVERY_RAM = tuple(step / 50 for step in range(51))
 
 _NOW = 1_700_000_000
 _RAM = FEATURES.index("ram")
@@ -58,7 +59,7 @@ def read_series(folder: Path) -> list[list[float]]:
 
 def marginal_rams(model: TrustModel, cpus: Sequence[float]) -> list[float]:
     """The RAM uses at which a device is trusted at its usual CPU, with only a few points to spare."""
-    rams = np.linspace(0, 1, 51)
+    rams = np.array(EVERY_RAM)
     rows = np.tile(_windowed([median(cpus)], 1), (len(rams), 1))
     rows[:, _RAM] = rams
     spare = model.assess(rows, reasons=False).low - model.policy.threshold
@@ -85,10 +86,16 @@ def decisions(
 
 
 def replay(
-    model: TrustModel, series: Sequence[Sequence[float]], settings: Sequence[tuple[int, int]]
+    model: TrustModel,
+    series: Sequence[Sequence[float]],
+    settings: Sequence[tuple[int, int]],
+    marginal: bool = True,
 ) -> list[Replayed]:
-    """One result for each pair of `window_reports` and `confirm_reports`."""
-    placed = [(cpus, marginal_rams(model, cpus)) for cpus in series]
+    """One result for each pair of `window_reports` and `confirm_reports`.
+
+    Each series drives a device at every RAM use or, with `marginal`, at those that leave it barely trusted.
+    """
+    placed = [(cpus, marginal_rams(model, cpus) if marginal else EVERY_RAM) for cpus in series]
 
     def fleet(window: int, confirm: int) -> list[list[Decision]]:
         return [stood for cpus, rams in placed for stood in decisions(model, cpus, rams, window, confirm)]

@@ -64,7 +64,6 @@ class Finding:
     package: str
     version: str
     severity: Severity
-    title: str
 
 
 @dataclass(frozen=True, slots=True)

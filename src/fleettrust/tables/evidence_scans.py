@@ -23,7 +23,6 @@ class _TrivyFinding(msgspec.Struct, rename="pascal"):
     pkg_name: str = ""
     installed_version: str = ""
     severity: str = ""
-    title: str = ""
     status: str = ""
 
 
@@ -42,7 +41,6 @@ class _Trivy(msgspec.Struct, rename="pascal"):
 class _GrypeVulnerability(msgspec.Struct):
     id: str
     severity: str = ""
-    description: str = ""
 
 
 class _GrypePackage(msgspec.Struct):
@@ -91,7 +89,7 @@ def _trivy(report: _Trivy) -> Scan:
     if results and not any(result.category in ("", "os-pkgs", "lang-pkgs") for result in results):
         raise InvalidInput("it covers no packages, so it cannot show them clean", "Use --scanners vuln")
     findings = (
-        _finding(found.id, found.pkg_name, found.installed_version, found.severity, found.title)
+        _finding(found.id, found.pkg_name, found.installed_version, found.severity)
         for result in results
         for found in result.vulnerabilities or ()
         if found.status != "not_affected"
@@ -104,17 +102,14 @@ def _grype(report: _Grype) -> Scan:
     if isinstance(target, dict):
         target = str(target.get("userInput") or target.get("path") or "")
     pairs = ((match.vulnerability, match.artifact) for match in report.matches or ())
-    findings = (
-        _finding(flaw.id, package.name, package.version, flaw.severity, flaw.description)
-        for flaw, package in pairs
-    )
+    findings = (_finding(flaw.id, package.name, package.version, flaw.severity) for flaw, package in pairs)
     return _scan("grype", target or "", report.descriptor.timestamp, findings)
 
 
-def _finding(flaw: str, package: str, version: str, severity: str, title: str) -> Finding:
+def _finding(flaw: str, package: str, version: str, severity: str) -> Finding:
     rating = parse_severity(severity or "unknown")
     flaw, package, version = map(short_title, (flaw, package, version))
-    return Finding(flaw, package, version, rating, short_title(title or f"{flaw} in {package}"))
+    return Finding(flaw, package, version, rating)
 
 
 def _scan(tool: str, artifact: str, stamp: str | None, findings: Iterable[Finding]) -> Scan:

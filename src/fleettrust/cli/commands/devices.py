@@ -11,6 +11,7 @@ from fleettrust.cli.options import BY_CLI, Duration, home_option, json_option, o
 from fleettrust.cli.output import moment, print_fields, print_json, print_table
 
 if TYPE_CHECKING:
+    from fleettrust.server.deployment import Deployment
     from fleettrust.server.fleet import DeviceSummary
     from fleettrust.server.monitoring.forecast import Forecast
     from fleettrust.server.store.devices import Device
@@ -73,10 +74,7 @@ def list_(limit: int | None, home: Path, as_json: bool, **wanted: Any) -> None:
             for d in found
         ),
     )
-    if deployment.config.enforcement.mode == "observe":
-        click.echo(
-            "Observing only: every device that is not revoked has access, whatever its decision.", err=True
-        )
+    _say_if_observing(deployment)
 
 
 @command.command()
@@ -140,6 +138,7 @@ def show(reference: str, steps: int, home: Path, as_json: bool) -> None:
             for e in [s.entry]
         ),
     )
+    _say_if_observing(deployment)
 
 
 @command.command()
@@ -223,14 +222,14 @@ def override(
     """Set the decision by hand for a while, whatever the score."""
     from fleettrust.server import actions
 
-    if end and not decision:
-        _done(actions.end_override(open_deployment(home), references, by=BY_CLI), as_json)
-    elif decision and reason and not end:
-        _done(
-            actions.override(open_deployment(home), references, decision, reason, seconds, by=BY_CLI), as_json
-        )
-    else:
+    if end == bool(decision) or (decision and not reason):
         raise click.UsageError("Give --to and --reason, or else --end.")
+    deployment = open_deployment(home)
+    if end:
+        _done(actions.end_override(deployment, references, by=BY_CLI), as_json)
+    else:
+        _done(actions.override(deployment, references, decision, reason or "", seconds, by=BY_CLI), as_json)
+    _say_if_observing(deployment)
 
 
 @command.command()
@@ -256,6 +255,13 @@ def unflag(references: tuple[str, ...], home: Path, as_json: bool) -> None:
     from fleettrust.server import actions
 
     _done(actions.clear_flags(open_deployment(home), references, by=BY_CLI), as_json)
+
+
+def _say_if_observing(deployment: "Deployment") -> None:
+    if deployment.config.enforcement.mode == "observe":
+        click.echo(
+            "Observing only: every device that is not revoked has access, whatever its decision.", err=True
+        )
 
 
 def _standing(device: "DeviceSummary") -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from fleettrust.errors import InvalidInput
 from fleettrust.server.deployment import Change, Deployment
@@ -25,6 +25,13 @@ WHOLE_DEVICE = "device"
 _SCANS_KEPT = 20
 _CONFIRMATION_SECONDS = 3 * DAY  # as long as a critical alert takes to fall away
 _FOLLOW_PAUSE_SECONDS = 0.2
+_CLEAN_REPORT_TIMES = (
+    select(readings.c.time)
+    .where(readings.c.device == bindparam("device"), readings.c.time > bindparam("since"))
+    .where(readings.c.high >= bindparam("threshold"))
+    .order_by(readings.c.time.desc())
+    .limit(CLEAN_REPORTS_TO_FORGET)
+)
 
 
 class Imported(msgspec.Struct):
@@ -78,29 +85,34 @@ def _store(deployment: Deployment, found: Mapping[str, list[Item]], done: Import
         return done
     with deployment.change(by) as change:
         stored = read_items(change.connection, found, "alert", "suspicion", "targeted", "vulnerability")
-        affected = []
+        affected, news, crowded_out = [], [], []
         for device in change.devices.having("id", found):
             listed = [item for item in stored[device.id] if item.kind != "vulnerability" or not item.origin]
-            if fresh := _merge(change, device, listed, found[device.id]):
+            fresh, extra = _merge(change, listed, found[device.id])
+            crowded_out += extra
+            if fresh:
+                _credit_clean_reports(change, device, fresh)
                 affected.append(device)
-                done.stored += len(fresh)
+                news += fresh
                 suspicions = list(filter(awaits_confirmation, fresh))
                 done.unconfirmed += len(suspicions)
                 if suspicions and not device.flag and device.revoked_at is None:
                     device.flag = SUSPECTED
                     change.record("flag", f"{SUSPECTED}: {suspicions[0].title}", device)
-        done.moved = review_and_tell(change, affected)
+        write_items(change.connection, news)
+        delete_items(change.connection, crowded_out)
+        done.stored, done.moved = len(news), review_and_tell(change, affected)
     return done
 
 
-def _merge(change: Change, device: Device, stored: Sequence[Item], found: Sequence[Item]) -> list[Item]:
-    """Store those of `found` that are news, and return them."""
+def _merge(change: Change, stored: Sequence[Item], found: Sequence[Item]) -> tuple[list[Item], list[Item]]:
+    """Those of `found` that are news, and the items that there is then no room for."""
     known = {item.id: item for item in stored}
     for item in found:
         _keep_apart_from_mended(item, known)
     fresh = {item.id: item for item in found if item.id not in known or supersedes(item, known[item.id])}
     if not fresh:
-        return []
+        return [], []
     for item in fresh.values():
         old = known.get(item.id)
         # What an operator dismissed comes back only if it happens again afterwards.
@@ -110,16 +122,17 @@ def _merge(change: Change, device: Device, stored: Sequence[Item], found: Sequen
     extra = [item for item in surplus(list((known | fresh).values())) if item.state == "open"]
     for item in extra:
         fresh.pop(item.id, None)
+    return list(fresh.values()), extra
 
-    # An old alert is credited with the clean reports that followed it, as if it had come on time.
-    clean = readings.c.device == device.id, readings.c.high >= change.config.policy.threshold
-    latest = select(readings.c.time).where(*clean).order_by(readings.c.time.desc())
-    times = change.connection.scalars(latest.limit(CLEAN_REPORTS_TO_FORGET)).all()
-    for item in fresh.values():
-        item.clean_reports = sum(time > item.time for time in times)
-    write_items(change.connection, fresh.values())
-    delete_items(change.connection, extra)
-    return list(fresh.values())
+
+def _credit_clean_reports(change: Change, device: Device, items: Sequence[Item]) -> None:
+    """An old alert is credited with the clean reports that followed it, as if it had come on time."""
+    since = min(item.time for item in items)
+    if device.last_seen > since:
+        wanted = {"device": device.id, "since": int(since), "threshold": change.config.policy.threshold}
+        times = change.connection.scalars(_CLEAN_REPORT_TIMES, wanted).all()
+        for item in items:
+            item.clean_reports = sum(time > item.time for time in times)
 
 
 def _keep_apart_from_mended(item: Item, known: Mapping[str, Item]) -> None:
