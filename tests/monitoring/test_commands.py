@@ -62,6 +62,13 @@ def test_an_override_says_when_it_is_not_enforced(rig, camera):
     assert run_json("devices", "override", "camera", "--end")[0]["decision"] == "trusted"
 
 
+@pytest.mark.parametrize(("cell", "words"), [("", "needs both"), ("dhcp", "not an IP address")])
+def test_a_wrong_row_assigns_no_address(camera, tmp_path, cell, words):
+    (tmp_path / "a.csv").write_text(f"device,ip\ncamera,{ADDRESS}\ncamera,{cell}\n")
+    said = run("evidence", "address", "--file", tmp_path / "a.csv", code=1).stderr
+    assert ("row 3" in said, words in said, run_json("evidence", "address")) == (True, True, [])
+
+
 def test_a_file_with_nothing_readable_fails(camera, tmp_path):
     (tmp_path / "e.csv").write_text("device,kind,severity,time\ncamera,alert,9,2026-01-01\n")
     assert "not a severity" in run("evidence", "import", tmp_path / "e.csv", code=1).output

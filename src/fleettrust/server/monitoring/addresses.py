@@ -18,7 +18,7 @@ from fleettrust.server.store.schema import addresses, devices, retired_keys
 from fleettrust.tables.columns import Wanted
 from fleettrust.tables.evidence_records import normal_address
 from fleettrust.tables.source import Source
-from fleettrust.tables.table import rows_of
+from fleettrust.tables.table import open_table
 
 _NO_END = 2**53
 _LEASE_SECONDS = 3600
@@ -99,12 +99,18 @@ def devices_named(connection: Connection, names: Iterable[str]) -> dict[str, lis
 
 def read_addresses(source: Source) -> list[tuple[str, str]]:
     """The device and the address in each row of a table."""
+    with open_table(source, _COLUMNS) as table:
+        table.require_any("device")
+        table.require_any("address")
+        frame = table.whole()
     pairs = []
-    for row in rows_of(source, _COLUMNS, required=["device", "address"]):
+    for at, (device, address) in enumerate(frame.select("device", "address").iter_rows()):
         try:
-            pairs.append((row.cells["device"], normal_address(row.cells["address"])))
+            if device is None or address is None:
+                raise InvalidInput("it needs both a device and an address")
+            pairs.append((device, normal_address(address)))
         except InvalidInput as error:
-            raise InvalidInput(f"{row.place}: {error.cause}") from None
+            raise InvalidInput(f"{table.place(frame, at)}: {error.cause}") from None
     return pairs
 
 
