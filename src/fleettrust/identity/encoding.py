@@ -1,6 +1,5 @@
 """Unpadded base64url, and JSON and gzip with bounds."""
 
-import binascii
 import gzip
 import hashlib
 import io
@@ -8,23 +7,20 @@ import zlib
 from typing import TypeVar
 
 import msgspec
+import pybase64
 
 from fleettrust.errors import InvalidInput
 
 T = TypeVar("T")
 
-_TO_URL = bytes.maketrans(b"+/", b"-_")
-_FROM_URL = bytes.maketrans(b"-_+/=", b"+/!!!")
-
 
 def b64(data: bytes) -> str:
-    return binascii.b2a_base64(data, newline=False).translate(_TO_URL).rstrip(b"=").decode()
+    return pybase64.b64encode_as_string(data, b"-_", padded=False)
 
 
 def unb64(text: str) -> bytes:
     try:
-        standard = text.encode("ascii").translate(_FROM_URL)
-        return binascii.a2b_base64(standard + b"=" * (-len(text) % 4), strict_mode=True)
+        return pybase64.b64decode(text, b"-_", padded=False, ignorechars=b"")
     except ValueError:
         raise InvalidInput("A field is not unpadded base64url") from None
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 import base58
@@ -43,6 +44,7 @@ _KEY_BYTES = {"EdDSA": 32} | {algorithm: 1 + curve.width for algorithm, curve in
 _DEVICE_ALGORITHMS = get_args(Algorithm)
 _DID_PREFIX = "did:key:"
 _LONGEST_MULTIKEY = 96
+_REMEMBERED = 2048  # base58 is slow, and a batch meets each of its keys more than once
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +54,7 @@ class PublicKey:
     """32 bytes for Ed25519; a compressed point for the other curves."""
 
     @classmethod
+    @lru_cache(maxsize=_REMEMBERED)
     def from_did(cls, did: str) -> Self:
         """The key of a did:key that a device may have."""
         if did.startswith(_DID_PREFIX):
@@ -89,7 +92,7 @@ class PublicKey:
 
     @property
     def did(self) -> str:
-        return f"{_DID_PREFIX}z{base58.b58encode(_MULTICODEC[self.algorithm] + self.raw).decode()}"
+        return _did(_MULTICODEC[self.algorithm] + self.raw)
 
     @property
     def jwk(self) -> dict[str, str]:
@@ -128,6 +131,11 @@ class PublicKey:
             return ec.EllipticCurvePublicKey.from_encoded_point(curve.curve, self.raw)
         except ValueError:
             raise InvalidInput(f"The key is not a point on {curve.name}") from None
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _did(multikey: bytes) -> str:
+    return f"{_DID_PREFIX}z{base58.b58encode(multikey).decode()}"
 
 
 def _compressed(key: ec.EllipticCurvePublicKey) -> bytes:

@@ -1,6 +1,7 @@
 """The running server: its broker, its batches and its background work, started and stopped together."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -28,6 +29,7 @@ from fleettrust.server.store.log import read_head
 from fleettrust.server.webhooks import Sender
 
 _LAST_DRAIN_SECONDS = 5
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,13 @@ def running_in_thread(deployment: Deployment, mqtt_port: int | None = None) -> I
             if not stop.done():
                 stop.set_result(None)
         served.result()
+
+
+def spare_the_collector() -> None:
+    """For a process that only serves. Python would search all its libraries for garbage every few batches."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
 
 
 def until_signalled() -> asyncio.Event:

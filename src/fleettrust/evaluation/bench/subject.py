@@ -19,7 +19,7 @@ from fleettrust.evaluation.fleet import SimulatedDevice
 from fleettrust.server.broker.mosquitto.installation import running_mosquitto
 from fleettrust.server.config import Config, Mqtt
 from fleettrust.server.deployment import Deployment
-from fleettrust.server.runtime import running, running_in_thread
+from fleettrust.server.runtime import running, running_in_thread, spare_the_collector
 from fleettrust.server.setup import initialise
 
 # The embedded broker takes 50 requests a second from one guest, so its load needs many.
@@ -150,6 +150,7 @@ def _serve(home: Path, may_lead: bool, pipe: Connection) -> None:
     async def serve() -> None:
         with Deployment(home) as deployment:
             async with running(deployment, may_lead=may_lead) as server:
+                spare_the_collector()
                 while True:
                     stages = {stage: list(taken) for stage, taken in server.activity.stage_seconds.items()}
                     server.activity.stage_seconds.clear()

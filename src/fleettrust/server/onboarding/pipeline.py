@@ -6,11 +6,10 @@ from time import perf_counter
 from typing import NamedTuple
 
 from fleettrust.protocol.messages import Refused
-from fleettrust.scoring.features import FEATURES
 from fleettrust.server.backup.halt import halt
 from fleettrust.server.deployment import Change, Deployment
 from fleettrust.server.judging.decisions import rescore
-from fleettrust.server.judging.standing import take_report
+from fleettrust.server.judging.standing import Inputs, Load, take_report
 from fleettrust.server.ledger.proofs import Prover, RolledBack
 from fleettrust.server.monitoring.feedback import hear_peers
 from fleettrust.server.monitoring.review import count_clean_reports, review
@@ -20,7 +19,7 @@ from fleettrust.server.onboarding.authentication import Envelope, SignedRequest,
 from fleettrust.server.onboarding.registry import register
 from fleettrust.server.onboarding.replies import Answered, store_answer, stored_answer
 from fleettrust.server.store import schema
-from fleettrust.server.store.database import upsert
+from fleettrust.server.store.bulk import upsert_rows
 from fleettrust.server.store.devices import Device
 from fleettrust.server.store.log import Halted
 
@@ -133,21 +132,19 @@ def _judge(change: Change, accepted: Sequence[tuple[Admitted, Device]]) -> None:
     outcomes = rescore(change, devices, "its report", patient=routine)
 
     history = [
-        {
-            **dict(zip(FEATURES, inputs, strict=True)),
-            **dict(zip(("cpu", "ram", "packet_loss"), load, strict=True)),  # this report's, not the window's
-            "device": device.id,
-            "report": device.reports,
-            "slot": device.reports % limits.keep_reports,  # a ring, so that storage is bounded
-            "time": change.now,
-            "score": device.score,
-            "low": device.low,
-            "high": device.high,
-        }
+        _reading(change, device, load, inputs)
         for device, load, inputs in zip(devices, loads, outcomes, strict=True)
     ]
-    upsert(change.connection, schema.readings, history)
+    upsert_rows(change.connection, schema.readings, history)
 
     spoken = [(device, admitted.signed.request.feedback) for admitted, device in accepted]
     affected = count_clean_reports(change, devices) + hear_peers(change, spoken)
     review(change, list({device.id: device for device in affected}.values()))
+
+
+def _reading(change: Change, device: Device, load: Load, inputs: Inputs) -> tuple[object, ...]:
+    """A row of `readings`, with this report's load and not the window's."""
+    slot = device.reports % change.config.monitoring.keep_reports  # a ring, so that storage is bounded
+    cpu, ram, packet_loss = load
+    features = cpu, ram, device.level, packet_loss, *inputs[4:]
+    return device.id, slot, device.reports, change.now, *features, device.score, device.low, device.high

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, Table, create_engine, event, inspect, make_url, text
-from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from fleettrust.errors import InvalidInput, MissingExtra, Unreachable
+from fleettrust.server.store.bulk import upsert_rows
 
 T = TypeVar("T")
 
@@ -111,14 +111,9 @@ def _tune_postgresql(connection: Any, _record: object) -> None:
 
 
 def upsert(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]], *keep: str) -> None:
-    """Insert rows, overwriting those with the same key except for the columns in `keep`."""
-    if not rows:
-        return
-    statement = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
-    updated = {
-        c.name: statement.excluded[c.name] for c in table.c if not c.primary_key and c.name not in keep
-    }
-    connection.execute(statement.on_conflict_do_update(index_elements=table.primary_key, set_=updated), rows)
+    """`upsert_rows`, for rows that name their columns."""
+    names = table.c.keys()
+    upsert_rows(connection, table, [tuple(map(row.get, names)) for row in rows], *keep)
 
 
 def in_chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:

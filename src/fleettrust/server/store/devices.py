@@ -2,16 +2,18 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from typing import Any, Literal
 
 import msgspec
-from msgspec.structs import asdict, astuple
-from sqlalchemy import ColumnElement, Connection, bindparam, select
+from msgspec.structs import astuple
+from sqlalchemy import ColumnElement, Connection, select
 
 from fleettrust.errors import InvalidInput, NotFound
 from fleettrust.protocol.messages import Decision
 from fleettrust.protocol.pairing import ATTESTED_LEVEL, DEFAULT_LEVEL, DEFAULT_PROFILE
 from fleettrust.scoring.features import NEWCOMER
+from fleettrust.server.store.bulk import insert_rows, update_rows
 from fleettrust.server.store.database import in_chunks
 from fleettrust.server.store.schema import devices, retired_keys
 
@@ -124,7 +126,7 @@ class DeviceSet:
 
     def where(self, *conditions: ColumnElement[bool]) -> list[Device]:
         """Conditions see the rows as last saved."""
-        rows = self._connection.execute(select(devices).where(*conditions))
+        rows = self._connection.execute(select(devices).where(*conditions)).all()
         return [self._track(Device(*row)) for row in rows]
 
     def having(self, column: Literal["id", "did"], values: Iterable[str]) -> Iterator[Device]:
@@ -138,22 +140,22 @@ class DeviceSet:
         self._loaded[device.id] = device
 
     def save(self) -> None:
-        new, altered, columns = [], [], set()
+        new, were, altered = [], [], []
         for device in self._loaded.values():
             before, now = self._as_stored.get(device.id), astuple(device)
             if before is None:
-                new.append(asdict(device))
+                new.append(now)
             elif before != now:
-                altered.append(device)
-                pairs = zip(Device.__struct_fields__, before, now, strict=True)
-                columns.update([name for name, old, value in pairs if old != value])
+                were.append(before)
+                altered.append(now)
             self._as_stored[device.id] = now
         if altered:
             # Naming only the changed columns spares the database its indexes on the others.
-            rows = [{"key": d.id, **{name: getattr(d, name) for name in columns}} for d in altered]
-            self._connection.execute(devices.update().where(devices.c.id == bindparam("key")), rows)
-        if new:
-            self._connection.execute(devices.insert(), new)
+            columns = zip(zip(*were, strict=True), zip(*altered, strict=True), strict=True)
+            changed = [position for position, (old, values) in enumerate(columns) if old != values]
+            names = tuple(Device.__struct_fields__[position] for position in changed)
+            update_rows(self._connection, devices, names, list(map(itemgetter(*changed, 0), altered)))
+        insert_rows(self._connection, devices, new)
 
     def _track(self, device: Device) -> Device:
         if device.id not in self._loaded:

@@ -15,6 +15,7 @@ from fleettrust.ledger.checkpoint import Checkpoint
 from fleettrust.ledger.entry import Entry
 from fleettrust.ledger.merkle import Frontier, leaf_hash
 from fleettrust.server.store import schema
+from fleettrust.server.store.bulk import insert_rows
 
 MOST_ENTRIES_PER_CHECKPOINT = 1000
 """A Fabric transaction ends at a checkpoint, so this bounds its size."""
@@ -68,7 +69,7 @@ class LogWriter:
         self._connection = connection
         self._signer_for = signer_for
         self._frontier = Frontier(self.head.size, self.head.frontier)
-        self._unsaved: list[dict[str, Any]] = []
+        self._unsaved: list[tuple[Any, ...]] = []
 
     def append(self, kind: str, time: int, evidence: Mapping[str, object], **fields: Any) -> int:
         """Add an entry and return its index. The salt keeps `evidence` from being guessed from its digest."""
@@ -90,14 +91,7 @@ class LogWriter:
         head.last_leaf, head.size = leaf_hash(body), index + 1
         self._frontier.append(head.last_leaf)
         self._unsaved.append(
-            {
-                "position": index,
-                "body": body.decode(),
-                "leaf": head.last_leaf,
-                "kind": kind,
-                "device": fields.get("device"),
-                "evidence": salted.decode(),
-            }
+            (index, body.decode(), head.last_leaf, kind, fields.get("device"), salted.decode())
         )
         if len(self._unsaved) == MOST_ENTRIES_PER_CHECKPOINT:
             self.save()
@@ -110,7 +104,7 @@ class LogWriter:
             note = Checkpoint(head.origin, head.size, self._frontier.root()).sign(
                 self._signer_for(head.signer)
             )
-            self._connection.execute(schema.entries.insert(), self._unsaved)
+            insert_rows(self._connection, schema.entries, self._unsaved)
             self._connection.execute(schema.checkpoints.insert(), {"size": head.size, "note": note})
             self._unsaved = []
         if (values := asdict(head)) != self._as_stored:
