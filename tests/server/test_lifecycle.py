@@ -28,7 +28,7 @@ from fleettrust.server.setup import server_did
 from fleettrust.server.ssi import publications
 from fleettrust.server.ssi.authority import renew_tls, rotate_ca
 from fleettrust.server.ssi.did_resolver import resolve
-from fleettrust.server.ssi.invitations import address_card, pair
+from fleettrust.server.ssi.invitations import address_card, cancel, pair, sign_pairings, submit
 from fleettrust.server.ssi.owners import add_owner, owner_key
 from fleettrust.server.ssi.publications import issuer_document, status_list
 from fleettrust.server.ssi.server_keys import end_key_overlaps, rotate_key
@@ -113,6 +113,28 @@ def test_another_owner_cannot_silence_a_device_by_pairing_its_next_key(rig):
     device.session = type(device.session)(device.session.state, device.session.server, successor)
     rig.report(device)
     assert (rig.show(device).device.owner, rig.show(device).inputs["security"].value) == ("owner", 2)
+
+
+def test_an_earlier_pairing_never_comes_back(rig):
+    device = rig.onboarded()
+
+    def signed(level):
+        tokens = sign_pairings(rig.deployment, "device", [(device.key.did, Terms(level=level))], None, DAY)
+        submit(rig.deployment, tokens, by="test")
+        return tokens
+
+    cancelled = signed(4)
+    cancel(rig.deployment, None, by="test")
+    used = signed(4)
+    rig.report(device)
+    displaced = signed(3)
+    signed(1)
+    for tokens in (used, displaced):
+        submit(rig.deployment, tokens, by="test")
+        rig.report(device)
+        assert rig.show(device).inputs["security"].value == 1
+    with pytest.raises(InvalidInput, match="was cancelled"):
+        submit(rig.deployment, cancelled, by="test")
 
 
 def test_risk_and_reputation_outlast_every_change_of_hands(rig):

@@ -1,7 +1,7 @@
 """Owners' pairings: single-use invitations, and signatures on named DIDs."""
 
 import ssl
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -24,6 +24,8 @@ from fleettrust.server.store.log import read_head
 from fleettrust.server.store.parties import CANCELLED, cancel_unused
 from fleettrust.server.store.schema import pairings
 from fleettrust.server.store.settings import read_setting, write_setting
+
+Row = dict[str, Any]
 
 INVITATION_SECONDS = DAY
 PAIRING_SECONDS = 90 * DAY
@@ -107,7 +109,7 @@ def submit(deployment: Deployment, tokens: Sequence[str], *, by: str) -> list[Pa
 
 
 def store_pairings(change: Change, tokens: Sequence[str], verified: Sequence[tuple[str, Pairing]]) -> None:
-    rows = {
+    rows: dict[str, Row] = {
         pairing.sub: {
             "subject": pairing.sub,
             "kind": pairing.kind,
@@ -119,8 +121,7 @@ def store_pairings(change: Change, tokens: Sequence[str], verified: Sequence[tup
         for token, (owner, pairing) in zip(tokens, verified, strict=True)
     }
     _check_against_records(change, verified)
-    _check_not_taken(change.connection, rows, change.now)
-    upsert(change.connection, pairings, list(rows.values()))
+    upsert(change.connection, pairings, _rows_to_write(change.connection, rows, change.now))
     kinds = " and ".join(sorted({pairing.kind for _, pairing in verified}))
     evidence = {"tokens": digest("\n".join(tokens).encode())}
     change.record("pairing", f"{len(rows)} paired by {kinds}", evidence=evidence)
@@ -206,18 +207,40 @@ def _check_against_records(change: Change, verified: Sequence[tuple[str, Pairing
             raise InvalidInput(f"{pairing.sub} is already onboarded as another device")
 
 
-def _check_not_taken(connection: Connection, rows: dict[str, dict[str, Any]], now: int) -> None:
-    """Submitting again must neither make a used pairing new nor displace another owner's."""
-    for subjects in in_chunks(list(rows)):
-        for stored in connection.execute(select(pairings).where(pairings.c.subject.in_(subjects))):
-            row = rows[stored.subject]
-            # Not the signature: ECDSA's can be respelled.
-            same = stored.token.rpartition(".")[0] == row["token"].rpartition(".")[0]
-            if stored.used_by == CANCELLED and (same or stored.kind == "invitation"):
-                raise InvalidInput(f"The pairing of {stored.subject} was cancelled", "Sign a new one.")
-            if stored.used_by and (same or stored.kind == "invitation"):
-                row.update(stored._mapping)
-            elif not stored.used_by and stored.kind != row["kind"]:
-                raise InvalidInput(f"{stored.subject} is already paired as a {stored.kind}")
-            elif not stored.used_by and stored.owner != row["owner"] and stored.expires > now:
-                raise InvalidInput(f"Another owner has already paired {stored.subject}")
+def _rows_to_write(connection: Connection, rows: dict[str, Row], now: int) -> list[Row]:
+    """Submitting again must neither make an earlier pairing new nor displace another owner's."""
+    fresh, displaced = dict(rows), []
+    by_trace = {_trace(row["token"]): subject for subject, row in rows.items()}
+    for stored in _stored(connection, list(by_trace)):
+        _check_not_cancelled(stored, by_trace[stored["subject"]])
+        del fresh[by_trace[stored["subject"]]]
+    for stored in _stored(connection, list(fresh)):
+        subject, trace = stored["subject"], _trace(stored["token"])
+        if trace in by_trace or (stored["used_by"] and stored["kind"] == "invitation"):
+            _check_not_cancelled(stored, subject)
+            del fresh[subject]
+        elif not stored["used_by"] and stored["kind"] != rows[subject]["kind"]:
+            raise InvalidInput(f"{subject} is already paired as a {stored['kind']}")
+        elif not stored["used_by"] and stored["owner"] != rows[subject]["owner"] and stored["expires"] > now:
+            raise InvalidInput(f"Another owner has already paired {subject}")
+        else:
+            ended = stored["used_by"] or "displaced"
+            displaced.append(stored | {"subject": trace, "kind": "trace", "token": "", "used_by": ended})
+    return [*fresh.values(), *displaced]
+
+
+def _trace(token: str) -> str:
+    """What is remembered of a displaced pairing. Not its signature: ECDSA's can be respelled."""
+    return f"trace:{digest(token.rpartition('.')[0].encode())}"
+
+
+def _stored(connection: Connection, subjects: list[str]) -> Iterator[Row]:
+    for chunk in in_chunks(subjects):
+        yield from map(
+            dict, connection.execute(select(pairings).where(pairings.c.subject.in_(chunk))).mappings()
+        )
+
+
+def _check_not_cancelled(stored: Row, subject: str) -> None:
+    if stored["used_by"] == CANCELLED:
+        raise InvalidInput(f"The pairing of {subject} was cancelled", "Sign a new one.")
