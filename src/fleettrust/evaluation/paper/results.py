@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+import psutil
 from threadpoolctl import threadpool_limits
 
 from fleettrust.evaluation import shift
@@ -24,6 +25,8 @@ class Results(msgspec.Struct, kw_only=True):
     runs: int
     seed: int
     machine: str
+    load: float
+    """The machine's load average over the minute before."""
     ledger: Literal["fabric", "embedded"]
     labels: Labels
     accuracy: list[Accuracy]
@@ -50,7 +53,7 @@ class Results(msgspec.Struct, kw_only=True):
 
 def reproduce(runs: int, seed: int, scratch: Path, progress: Progress) -> Results:
     """The server goes first, so that a Fabric that cannot start wastes no time."""
-    fabric = bool(os.environ.get("FABRIC_BIN"))
+    fabric, load = bool(os.environ.get("FABRIC_BIN")), psutil.getloadavg()[0]
     onboarding = timing.trials(runs, seed, scratch, fabric=fabric)
     with closing(onboarding):  # Ctrl-C between two trials must stop Fabric too
         trials = list(progress(onboarding, "1/3 Onboarding over MQTT", 2 * len(accuracy.BASES) * runs))
@@ -61,6 +64,7 @@ def reproduce(runs: int, seed: int, scratch: Path, progress: Progress) -> Result
         runs=runs,
         seed=seed,
         machine=f"{platform.system()} {platform.machine()} with {os.cpu_count()} cores",
+        load=load,
         ledger="fabric" if fabric else "embedded",
         labels=accuracy.describe_labels(done),
         accuracy=accuracy.accuracy_table(done),
