@@ -91,3 +91,15 @@ def test_samples_of_devices_in_good_standing_do_not_excuse_an_intrusion(adapter,
     assert (adapted.assess(samples).decision == TRUSTED).all()
     assert TRUSTED not in adapted.assess(hijacked).decision
     assert all(line.startswith("risk -27") for line in adapted.assess(hijacked).reasons())
+
+
+@pytest.mark.parametrize("base", ["xgboost", "forest", "knn"])
+def test_a_history_of_quiet_devices_does_not_excuse_an_intrusion(base, devices):
+    history = devices(200)
+    history[:, [RISK, REPUTATION]] = 2, 3
+    trained = TrustModel.train(history, np.full(200, 85), base=base)
+    for model in (TrustModel.from_bytes(trained.to_bytes()), trained.adapt(history[:5], np.full(5, 85))):
+        states = [{}, {"risk": 1}, {"risk": 3}, {"risk": 4}, {"reputation": 1}]
+        assert [model.score(**state).score for state in states] == pytest.approx(
+            [85, 85, 78, 58, 79], abs=0.1
+        )

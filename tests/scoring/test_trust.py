@@ -155,3 +155,12 @@ def test_no_rows_and_no_reasons(model):
 def test_wrong_input_is_refused(call, message, model):
     with pytest.raises(InvalidInput, match=message):
         call(model)
+
+
+def test_an_age_stands_in_for_freshness(model):
+    assert model.score(os_age_days=100, package_age_days=400) == model.score(
+        os_freshness=3, package_freshness=1
+    )
+    assert model.score(os_age_days=100, os_freshness=2) == model.score(os_freshness=2)
+    with pytest.raises(ValueError, match="os_age_days is -1"):
+        model.score(os_age_days=-1)

@@ -1,5 +1,6 @@
 """The eight features of a device, their ranges, and the checks on arrays of them."""
 
+from collections.abc import Mapping
 from typing import Any, overload
 
 import numpy as np
@@ -23,6 +24,7 @@ RANGES: dict[str, tuple[float, float]] = {
 }
 FEATURES = tuple(RANGES)
 NEWCOMER = {"security": 2, "risk": 2, "reputation": 3}
+AGES = {"os_freshness": "os_age_days", "package_freshness": "package_age_days"}  # which may stand in
 TRUST_RANGE = (0.0, 100.0)
 
 RISK, REPUTATION = FEATURES.index("risk"), FEATURES.index("reputation")
@@ -43,14 +45,27 @@ def freshness_from_age(days: ArrayLike) -> float | Floats:
     return freshness if freshness.ndim else float(freshness)
 
 
-def as_numbers(values: ArrayLike, what: str) -> Floats:
+def as_numbers(values: object, what: str) -> Floats:
     try:
         return np.asarray(values, dtype=float)
     except (TypeError, ValueError) as error:
         raise InvalidInput(f"The {what} are not all numbers ({error})") from error
 
 
-def checked_features(values: ArrayLike) -> Floats:
+def named_row(values: Mapping[str, float | None]) -> Floats:
+    """One row from features or ages by name. Where both give a freshness, the staler counts."""
+    names = [*FEATURES, *AGES.values()]
+    if unknown := [name for name in values if name not in names]:
+        raise InvalidInput(f"There is no feature named {unknown[0]!r}", f"Use {', '.join(names)}")
+    row = checked_features([[values.get(name, NEWCOMER.get(name)) for name in FEATURES]])
+    for name, age in AGES.items():
+        if (days := as_numbers([values.get(age)], "ages")) < 0:
+            raise InvalidInput(f"{age} is {days[0]:g}", "Give a number of days, 0 or more")
+        row[:, FEATURES.index(name)] = np.fmin(row[:, FEATURES.index(name)], freshness_from_age(days))
+    return row
+
+
+def checked_features(values: object) -> Floats:
     """An (n, 8) array whose every cell is in range or NaN. A data frame is read by its column names."""
     frame: Any = values
     if any(name in FEATURES for name in getattr(frame, "columns", ())):

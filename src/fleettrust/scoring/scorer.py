@@ -10,7 +10,6 @@ from fleettrust.scoring.features import (
     HIGHEST,
     IS_LEVEL,
     LOWEST,
-    REPUTATION,
     RISK,
     TRUST_RANGE,
     Flags,
@@ -20,6 +19,7 @@ from fleettrust.scoring.features import (
 from fleettrust.scoring.fitted import column_means
 from fleettrust.scoring.regressor import FewShotRegressor
 from fleettrust.scoring.storage import NamedBase, Samples
+from fleettrust.scoring.unseen import WorstSeen
 from fleettrust.scoring.worst_case import WorstCase
 
 LEVEL = 0.9
@@ -34,16 +34,12 @@ class Scorer:
         self._typical = np.where(IS_LEVEL, means.round(), means)
         self._worst_corner = np.where(np.array(base.directions) > 0, LOWEST, HIGHEST)
         self._monotone = samples is None and base.name == "xgboost" and all(base.directions)
-        self._floor, self._ceiling = LOWEST.copy(), HIGHEST.copy()  # of what the samples speak for
+        self._seen: WorstSeen | None = None
         if samples:
             rows = self.complete(samples.rows)
             self._regressor.adapter = samples.adapter
             self._regressor = self._regressor.adapt(rows, samples.labels)
-            believed = np.delete(rows, self.set_aside, axis=0)
-            self._floor[REPUTATION], self._ceiling[RISK] = (
-                believed[:, REPUTATION].min(),
-                believed[:, RISK].max(),
-            )
+            self._seen = WorstSeen.among(np.delete(rows, self.set_aside, axis=0))
 
     @property
     def set_aside(self) -> Indices:
@@ -62,11 +58,11 @@ class Scorer:
         return np.where(np.isnan(rows), self._typical, np.where(IS_LEVEL, rows.round(), rows))
 
     def centre(self, rows: Floats) -> Floats:
-        return self._with_evidence_in_full(rows, self._regressor.centre(rows))
+        return self._charged(rows, self._regressor.centre(rows))
 
     def centre_and_margin(self, rows: Floats) -> tuple[Floats, Floats]:
         centre, margin = self._regressor.centre_and_margin(rows, LEVEL)
-        return self._with_evidence_in_full(rows, centre), margin
+        return self._charged(rows, centre), margin
 
     def worst_low(self, rows: Floats, missing: Flags, low: Floats, threshold: float) -> Floats:
         """`low` with each missing feature at its worst, so that leaving a value out never pays."""
@@ -83,20 +79,10 @@ class Scorer:
                 worst[hopeful] = np.minimum(worst[hopeful], found)
         return worst
 
-    def _with_evidence_in_full(self, rows: Floats, centre: Floats) -> Floats:
-        """Risk or reputation worse than in any sample costs at least what the base charges for it.
-
-        Samples are mostly of devices in good standing. If they all got one label, an adapter would rightly
-        learn that the base's ups and downs do not matter here, and wrongly carry that over to an intrusion.
-        """
-        if self._samples is None:
+    def _charged(self, rows: Floats, centre: Floats) -> Floats:
+        if self._seen is None:
             return centre
-        outside = (rows[:, RISK] > self._ceiling[RISK]) | (rows[:, REPUTATION] < self._floor[REPUTATION])
-        if outside.any():
-            nearest = rows[outside].clip(self._floor, self._ceiling)
-            charge = self._base.predict(nearest) - self._base.predict(rows[outside])
-            centre[outside] = np.minimum(centre[outside], self._regressor.centre(nearest) - charge)
-        return centre
+        return self._seen.charge(rows, centre, self._regressor.centre, self._base.predict)
 
     def _low(self, rows: Floats) -> Floats:
         centre, margin = self.centre_and_margin(rows)

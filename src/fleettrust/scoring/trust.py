@@ -1,6 +1,6 @@
 """The trust model: a score, an interval, a decision and reasons for each device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -17,18 +17,19 @@ from fleettrust.scoring.decision import DECISIONS, decide
 from fleettrust.scoring.features import (
     FEATURES,
     HIGHEST,
-    NEWCOMER,
     RISK,
     TRUST_RANGE,
     Floats,
     Indices,
     checked_features,
     checked_trust,
+    named_row,
 )
 from fleettrust.scoring.markov import STATES, Chain, state_index
 from fleettrust.scoring.policy import Policy
 from fleettrust.scoring.scorer import Scorer
 from fleettrust.scoring.storage import NamedBase, Samples
+from fleettrust.scoring.unseen import over_policy
 
 MIN_HISTORY = 20
 _DEFAULT_POLICY = Policy()
@@ -49,6 +50,7 @@ class TrustModel:
     """Scores devices. Make one with `default`, `train`, `from_states` or `from_bytes`; it never changes."""
 
     def __init__(self, base: NamedBase, policy: Policy, samples: Samples | None = None) -> None:
+        base = replace(base, fitted=over_policy(base.fitted, policy))
         self._base, self._policy, self._samples = base, policy, samples
         self._scorer = Scorer(base, samples)
 
@@ -155,12 +157,9 @@ class TrustModel:
         """Assess one device, as in `score(cpu=0.2, ram=0.4, packet_loss=0, os_freshness=5)`.
 
         Security, risk and reputation default to a newcomer's. Any other feature that is left out, and any
-        that is None, counts as missing.
+        that is None, counts as missing. `os_age_days` and `package_age_days` may stand in for freshness.
         """
-        if unknown := [name for name in features if name not in FEATURES]:
-            raise InvalidInput(f"There is no feature named {unknown[0]!r}", f"Use {', '.join(FEATURES)}")
-        row = np.array([[features.get(name, NEWCOMER.get(name)) for name in FEATURES]], dtype=object)
-        found = self.assess(row)
+        found = self.assess(named_row(features))
         assert found.effects is not None
         return Assessment(
             score=float(found.score[0]),
