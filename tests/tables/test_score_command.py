@@ -43,6 +43,14 @@ def test_scores_are_the_librarys():
     assert " ".join(row["missing"]) == "ram security packet_loss reputation os_freshness package_freshness"
 
 
+def test_the_guides_commands_work_as_shown(tmp_path):
+    (tmp_path / "examples").symlink_to(EXAMPLES)
+    guide = (EXAMPLES.parent / "docs/scoring-files.md").read_text()
+    results = [run(*line.split()[3:]) for line in guide.splitlines() if line.startswith("$ fleettrust score")]
+    assert [result.exit_code for result in results] == [0, 0, 0]
+    assert (tmp_path / "scores.csv").read_text().count("\n") == DEVICES.read_text().count("\n")
+
+
 def test_the_three_formats_agree():
     rows = scored(DEVICES)
     from_csv = list(csv.DictReader(io.StringIO(run(DEVICES, "--format", "csv").stdout)))

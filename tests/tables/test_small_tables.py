@@ -6,11 +6,12 @@ import polars as pl
 import pytest
 
 from fleettrust.errors import InvalidInput
+from fleettrust.scoring.policy import Policy
 from fleettrust.tables.dids import read_dids
 from fleettrust.tables.export import csv_stream, inert
-from fleettrust.tables.samples import load_prior, read_samples
+from fleettrust.tables.priors import read_prior
+from fleettrust.tables.samples import read_samples
 from fleettrust.tables.source import Upload
-from fleettrust.tables.table import read_rows
 
 A, B = "did:key:z6MkA", "did:web:example.org:b"
 
@@ -48,13 +49,13 @@ def test_bad_samples(text, message):
 
 def test_a_history_trains_the_base():
     rows = "".join(f"{n / 100},{90 if n < 50 else 20}\n" for n in range(100))
-    model = load_prior(upload("cpu,trust\n" + rows))
+    model = read_prior(upload("cpu,trust\n" + rows)).train(Policy())
     assert [model.score(cpu=0.1).score, model.score(cpu=0.9).score] == pytest.approx([90, 20], abs=2)
 
 
 def test_states_with_and_without_trust():
-    plain = load_prior(upload("Reputation State,Risk State\n3,2\n4,1\n"))
-    harsh = load_prior(upload("Reputation State,Risk State,Trust Score\n3,2,40\n4,1,50\n"))
+    plain = read_prior(upload("Reputation State,Risk State\n3,2\n4,1\n")).train(Policy())
+    harsh = read_prior(upload("Reputation State,Risk State,Trust Score\n3,2,40\n4,1,50\n")).train(Policy())
     assert harsh.score(cpu=0.5).score < 55 < 70 < plain.score(cpu=0.5).score
 
 
@@ -68,7 +69,7 @@ def test_states_with_and_without_trust():
 )
 def test_bad_priors(text, message):
     with pytest.raises(InvalidInput, match=message):
-        load_prior(upload(text))
+        read_prior(upload(text)).train(Policy())
 
 
 def test_a_plain_list_of_dids(workbook):
@@ -89,19 +90,13 @@ def test_a_table_of_dids():
         (f"{A}\nz6MkB\n", "row 2: 'z6MkB' is not a DID"),
         (f"{A},pump\n", "column headed did"),
         (f"did,profile\n{A},pump\n{A},fan\n", "row 3: the same DID.*row 2"),
+        ("did,name\n,pump\n", "row 2: did is empty"),
         ("", "no rows"),
     ],
 )
 def test_bad_lists_of_dids(text, message):
     with pytest.raises(InvalidInput, match=message):
         read_dids(upload(text))
-
-
-def test_any_small_table():
-    [row] = read_rows(upload("IP Address;Device\n192.0.2.1;007\n"), ["device"], ["ip_address", "note"])
-    assert row.cells == {"device": "007", "ip_address": "192.0.2.1", "note": ""}
-    with pytest.raises(InvalidInput, match="row 2: device is empty"):
-        read_rows(upload("device,note\n,x\n"), ["device"], ["note"])
 
 
 @pytest.mark.parametrize(

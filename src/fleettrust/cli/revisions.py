@@ -79,6 +79,7 @@ def _fit_lines(fit: "Fit") -> list[str]:
     lines = [f"Samples of {whose}: {fit.samples:,} ({tally})"]
     if fit.error_after is None:
         lines.append(f"  Without it, the model is {fit.error_before:.1f} points from this label.")
+        lines.append("  One label leaves a wide interval, which often means probation. Three narrow it.")
     else:
         lines.append(
             f"  Leave-one-out error: {fit.error_before:.1f} points before adapting, "

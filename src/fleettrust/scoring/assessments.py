@@ -46,6 +46,10 @@ class Assessments:
     vetoed: Flags  # the model would have let this row reach the threshold at risk 5
     missing_cost: Floats  # points by which missing values lowered `low`
 
+    def figures(self) -> Floats:
+        """Score, low and high, rounded down, so that none is shown at a threshold that it did not reach."""
+        return np.asarray(np.floor(np.array([self.score, self.low, self.high]) * 100) / 100)
+
     def reasons(self) -> list[str]:
         """A short line for each row, such as "risk -27, ram -8".
 

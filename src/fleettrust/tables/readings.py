@@ -8,13 +8,11 @@ import numpy as np
 import polars as pl
 
 from fleettrust.errors import InvalidInput
-from fleettrust.scoring.features import FEATURES, NEWCOMER, RANGES, Floats, freshness_from_age
+from fleettrust.scoring.features import AGES, FEATURES, NEWCOMER, RANGES, Floats, freshness_from_age
 from fleettrust.tables.columns import Renames, Wanted, header_key
 from fleettrust.tables.quantities import AGE, Quantity, read_numbers
 from fleettrust.tables.source import Source, quoted
 from fleettrust.tables.table import Table, open_table
-
-AGE_COLUMNS = {"os_freshness": "os_age_days", "package_freshness": "package_age_days"}
 
 _FRACTION = Quantity(
     0, 1, "Give a fraction from 0 to 1, or mark per cent with % in the cell or header", whole_in_percent=True
@@ -51,13 +49,18 @@ def open_readings(
         # Good enough to echo beside a score, though not to tie a label to a device.
         spellings["device"] = [*SPELLINGS["device"], "hostname", "id", "name"]
     with open_table(source, Wanted(spellings, renames), sheet) as table:
-        table.require_any(*FEATURES, *AGE_COLUMNS.values())
+        table.require_any(*FEATURES, *AGES.values())
         _refuse_near_misses(table, renames)
         yield table
 
 
 def absent_features(table: Table) -> list[str]:
-    return [name for name in FEATURES if not {name, AGE_COLUMNS.get(name)} & table.headers.keys()]
+    return [name for name in FEATURES if not {name, AGES.get(name)} & table.headers.keys()]
+
+
+def newcomer_note(absent: list[str]) -> Iterator[str]:
+    if assumed := [f"{name} {NEWCOMER[name]}" for name in absent if name in NEWCOMER]:
+        yield f"Absent columns took a newcomer's values: {', '.join(assumed)}."
 
 
 def feature_array(table: Table, batch: pl.DataFrame) -> Floats:
@@ -68,7 +71,7 @@ def feature_array(table: Table, batch: pl.DataFrame) -> Floats:
             rows[:, at] = read_numbers(table, batch, name, _QUANTITIES[name])
         else:
             rows[:, at] = NEWCOMER.get(name, np.nan)
-        if (age := AGE_COLUMNS.get(name, "")) in table.headers:
+        if (age := AGES.get(name, "")) in table.headers:
             # Where a row gives both, the staler one counts.
             rows[:, at] = np.fmin(rows[:, at], freshness_from_age(read_numbers(table, batch, age, AGE)))
     return rows

@@ -11,7 +11,7 @@ from fleettrust.scoring.features import FEATURES, NEWCOMER, Floats
 from fleettrust.scoring.trust import TrustModel
 from fleettrust.tables.grid import ROW
 from fleettrust.tables.profiles import ProfileModels, counted
-from fleettrust.tables.readings import absent_features, feature_array
+from fleettrust.tables.readings import absent_features, feature_array, newcomer_note
 from fleettrust.tables.table import Table
 
 _DECISION_NAMES = pl.Series("decision", DECISIONS)
@@ -39,9 +39,8 @@ class Scores:
             features = feature_array(table, batch)
             if "device" in batch and batch["device"].has_nulls():
                 # With no name and no reading, a row is a remark or a line of units.
-                is_device = batch["device"].is_not_null().to_numpy() | ~np.isnan(features[:, ~absent]).all(
-                    axis=1
-                )
+                has_reading = ~np.isnan(features[:, ~absent]).all(axis=1)
+                is_device = batch["device"].is_not_null().to_numpy() | has_reading
                 batch, features = batch.filter(is_device), features[is_device]
                 if batch.is_empty():
                     continue
@@ -51,8 +50,7 @@ class Scores:
             raise InvalidInput(f"{table.where} has no rows under its header", "Add a row for each device")
 
     def notes(self) -> Iterator[str]:
-        if assumed := [f"{name} {NEWCOMER[name]}" for name in self._absent if name in NEWCOMER]:
-            yield f"Absent columns took a newcomer's values: {', '.join(assumed)}."
+        yield from newcomer_note(self._absent)
         if missing := [name for name in self._absent if name not in NEWCOMER]:
             yield f"No column for {', '.join(missing)}: a row is trusted only if it would be at their worst."
         if self._absent and self._table.other_headers:
@@ -74,12 +72,6 @@ class Scores:
     def _assessed(self, model: TrustModel, features: Floats) -> pl.DataFrame:
         found = model.assess(features, reasons=self._reasons)
         self._decided += np.bincount(found.decision, minlength=len(DECISIONS))
-        figures = {"score": found.score, "low": found.low, "high": found.high}
-        # Rounded down, so that 69.996 is never shown as a 70.00 that failed to reach 70.
-        frame = pl.DataFrame({name: np.floor(values * 100) / 100 for name, values in figures.items()})
-        frame = frame.with_columns(_DECISION_NAMES.gather(found.decision))
-        return (
-            frame.with_columns(reasons=pl.Series(found.reasons(), dtype=pl.String))
-            if self._reasons
-            else frame
-        )
+        columns = map(pl.Series, ("score", "low", "high"), found.figures())
+        reasons = [pl.Series("reasons", found.reasons(), pl.String)] if self._reasons else []
+        return pl.DataFrame([*columns, _DECISION_NAMES.gather(found.decision), *reasons])

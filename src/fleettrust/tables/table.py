@@ -122,12 +122,8 @@ class Row:
     cells: Mapping[str, str]  # every column asked for; "" where it is empty or absent
 
 
-def read_rows(source: Source, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
-    """A small table, by column name. Every row must fill the required columns."""
-    return rows_of(source, Wanted(dict.fromkeys((*required, *optional), ())), required)
-
-
 def rows_of(source: Source, wanted: Wanted, required: Sequence[str]) -> list[Row]:
+    """A small table, by column name. Every row must fill the required columns."""
     with open_table(source, wanted) as table:
         for name in required:
             table.require_any(name)

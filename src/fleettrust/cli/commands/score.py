@@ -68,11 +68,13 @@ def command(
       fleettrust score examples/devices.csv
       fleettrust score fleet.xlsx --samples labelled.csv -o scores.csv
     """
+    from fleettrust.scoring.policy import Policy
     from fleettrust.scoring.trust import TrustModel
     from fleettrust.tables.columns import Renames
+    from fleettrust.tables.priors import read_prior
     from fleettrust.tables.profiles import ProfileModels
     from fleettrust.tables.readings import open_readings
-    from fleettrust.tables.samples import load_prior, read_samples
+    from fleettrust.tables.samples import read_samples
     from fleettrust.tables.score_output import WRITERS, spooled, whole_file
     from fleettrust.tables.scores import Scores
 
@@ -84,7 +86,7 @@ def command(
         labelled = read_samples(table_source(samples), renames) if samples else None
         with working("Preparing the model"):
             model = (
-                load_prior(table_source(prior), base=base, renames=renames)
+                read_prior(table_source(prior), renames).train(Policy(), base)
                 if prior
                 else TrustModel.default(base=base)
             )

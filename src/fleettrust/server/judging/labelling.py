@@ -20,6 +20,7 @@ from fleettrust.server.store.devices import find_device
 from fleettrust.server.store.schema import devices, readings
 from fleettrust.tables.columns import Renames, fold
 from fleettrust.tables.profiles import counted
+from fleettrust.tables.readings import newcomer_note
 from fleettrust.tables.samples import LabelledSamples, read_samples
 from fleettrust.tables.source import Source, name_of, quoted
 
@@ -224,8 +225,7 @@ def _file_notes(file: LabelledSamples, used: int) -> Iterator[str]:
         yield f"Left out {counted(file.unlabelled, 'row')} with no trust label."
     if others := len(file.labels) - used:
         yield f"Left out {counted(others, 'row')} for other profiles or devices."
-    if assumed := [f"{name} {NEWCOMER[name]}" for name in file.absent if name in NEWCOMER]:
-        yield f"Absent columns took a newcomer's values: {', '.join(assumed)}."
+    yield from newcomer_note(file.absent)
     if missing := [name for name in file.absent if name not in NEWCOMER]:
         yield f"The file has no column for {', '.join(missing)}."
 

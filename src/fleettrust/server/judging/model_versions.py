@@ -113,8 +113,7 @@ class FleetModel:
         scores: dict[int, Score] = {}
         for model, positions in groups.items():
             found = model.assess(rows[positions])
-            # Rounded down, so that no bound is shown at a threshold that it did not reach.
-            score, low, high = (np.floor(np.array([found.score, found.low, found.high]) * 100) / 100).tolist()
+            score, low, high = found.figures().tolist()
             decisions = cast(list[Decision], [DECISIONS[index] for index in found.decision.tolist()])
             missing = [_missing(inputs[position]) for position in positions]
             scored = map(Score, score, low, high, decisions, found.reasons(), missing)

@@ -19,9 +19,8 @@ from fleettrust.server.judging.model_versions import FleetModel
 from fleettrust.server.judging.models import on_base, on_default_base
 from fleettrust.server.judging.revisions import Draft, HeldOut, Revision, revise
 from fleettrust.tables.columns import Renames
-from fleettrust.tables.readings import absent_features, feature_array, open_readings
-from fleettrust.tables.samples import LabelledSamples, load_prior, read_samples
-from fleettrust.tables.source import Source, Upload, name_of, open_bytes
+from fleettrust.tables.priors import read_prior
+from fleettrust.tables.source import Source, name_of
 
 _HELD_SHARE = 5  # one in this many
 _FEWEST_DEVICES = 10
@@ -58,38 +57,22 @@ def train_base(
     source: Source, policy: Policy, family: str = "xgboost", columns: Mapping[str, str] | None = None
 ) -> Trained:
     """Needs no deployment. For one, give its policy in force, and pass the result to `use_base`."""
-    renames, name = Renames(columns or {}), name_of(source)
-    with open_bytes(source) as file:
-
-        def again() -> Upload:  # a pipe can be read only once
-            file.seek(0)
-            return Upload(name, file)
-
-        with open_readings(again(), renames, labelled=True) as table:
-            renames.require_used()
-            states_only = {*FEATURES} - {*absent_features(table)} <= {"risk", "reputation"}
-            labelled = "trust" in table.headers
-            features = feature_array(table, table.whole())
-        model = load_prior(again(), policy, family, renames)
-        history = read_samples(again(), renames) if labelled else None
-
-    count = len(history.labels if history else features)
-    kind = "states" if states_only else "labelled rows"
-    summary = f"train the base ({family}) on {count:,} {kind} from {PurePath(name).name[:200]}"
-    if history is None:
+    renames = Renames(columns or {})
+    history = read_prior(source, renames)
+    renames.require_used()
+    rows, labels, model = history.features, history.labels, history.train(policy, family)
+    kind, name = "states" if history.states_only else "labelled rows", PurePath(name_of(source)).name[:200]
+    summary = f"train the base ({family}) on {len(rows):,} {kind} from {name}"
+    if labels is None:
         rng = np.random.default_rng(1)
-        rows = prior.devices(rng.choice(state_index(*features[:, _STATES].T), _SYNTHETIC_ROWS), rng)
+        rows = prior.devices(rng.choice(state_index(*rows[:, _STATES].T), _SYNTHETIC_ROWS), rng)
         labels, against = policy.points(rows).clip(*TRUST_RANGE), "the policy's rule on synthetic devices"
         return Trained(model, family, summary, against, rows, labels, scores(model, rows))
 
-    held = _held(history, fewest_kept=1 if states_only else MIN_HISTORY)
-    rows, labels, trial = history.features, history.labels, model
-    if states_only:
+    held = _held(history.devices, fewest_kept=1 if history.states_only else MIN_HISTORY)
+    trial = history.train(policy, family, only=~held) if held.any() else model
+    if history.states_only:
         rows = np.where(np.isin(range(len(FEATURES)), _STATES), rows, np.nan)  # a mid-range device
-        risk, reputation = rows[~held][:, _STATES].T
-        trial = TrustModel.from_states(risk, reputation, labels[~held], policy, family)
-    elif held.any():
-        trial = TrustModel.train(rows[~held], labels[~held], policy, family)
     return Trained(model, family, summary, "your labels", rows[held], labels[held], scores(trial, rows[held]))
 
 
@@ -127,10 +110,10 @@ def forget_base(
     return revise(deployment, draw_up, by=by, apply=apply, if_version=if_version)
 
 
-def _held(history: LabelledSamples, fewest_kept: int) -> Flags:
+def _held(devices: list[str | None], fewest_kept: int) -> Flags:
     """A fifth of the rows: of whole devices where it can, since one device's rows give each other away."""
-    count, rng = len(history.labels), np.random.default_rng(0)
-    names, device_of_row = np.unique([name or "" for name in history.devices], return_inverse=True)
+    count, rng = len(devices), np.random.default_rng(0)
+    names, device_of_row = np.unique([name or "" for name in devices], return_inverse=True)
     if len(names) >= _FEWEST_DEVICES:
         held: Flags = rng.permutation(len(names))[device_of_row] % _HELD_SHARE == 0
         if (~held).sum() >= max(fewest_kept, count // 2):
