@@ -1,0 +1,63 @@
+"""A whole fleet comes back at the same moment."""
+
+import os
+from contextlib import AsyncExitStack
+
+import pytest
+
+from fleettrust.evaluation.bench.load import Guest, Round
+from fleettrust.evaluation.fleet import FAILING, HEALTHY, SimulatedDevice
+from fleettrust.protocol.pairing import Terms
+from fleettrust.server.onboarding import intake
+from fleettrust.server.ssi.invitations import invite
+from tests.end_to_end.conftest import on_mosquitto
+
+__all__ = ["on_mosquitto"]
+
+FULL_SIZE = 10_000
+DEVICES = int(os.environ.get("FLEETTRUST_STORM_DEVICES", "400"))
+_TO_A_CONNECTION = 100  # within the burst that the embedded broker lets through at once
+_TRUSTED = 20  # each costs Mosquitto a rewrite of its accounts, which a returning fleet does not
+
+
+@pytest.fixture
+def queue_lengths(monkeypatch):
+    """The queue's length after each arrival. A small fleet gets a small queue, and pauses to match."""
+    lengths, receive, busy = [], intake.Intake.receive, intake._busy
+
+    def measured(self, inbound):
+        receive(self, inbound)
+        lengths.append(len(self._waiting))
+
+    monkeypatch.setattr(intake.Intake, "receive", measured)
+    if DEVICES < FULL_SIZE:
+        monkeypatch.setattr(intake, "MOST_WAITING", DEVICES // 10)
+        monkeypatch.setattr(intake, "_busy", lambda cause, seconds: busy(cause, seconds / 10))
+    return lengths
+
+
+@pytest.mark.timeout(300 + DEVICES // 10)
+@pytest.mark.parametrize("deployed", ["rig", "on_mosquitto"])
+async def test_the_queue_stays_bounded_and_all_get_in(request, deployed, queue_lengths):
+    rig = request.getfixturevalue(deployed)
+    invitations = invite(rig.deployment, [Terms()] * DEVICES, by="test")
+    fleet = [
+        SimulatedDevice(made, HEALTHY if n < _TRUSTED else FAILING) for n, made in enumerate(invitations)
+    ]
+    for start in range(0, DEVICES, intake.LARGEST_BATCH):
+        rig.report_all(fleet[start : start + intake.LARGEST_BATCH])
+
+    with rig.serving() as server:
+        address = fleet[0].session.server
+        address.port = server.mqtt_port
+        storm = Round(fleet)
+        async with AsyncExitStack() as stack:
+            connections = range(0, DEVICES, _TO_A_CONNECTION)
+            guests = [await stack.enter_async_context(Guest.connected(address)) for _ in connections]
+            sent = await storm.on_open_connections(guests, in_flight=DEVICES)
+
+    print(f"\n{DEVICES} devices, queue up to {max(queue_lengths)}, {sent.told_to_retry} told to retry")
+    assert max(queue_lengths) == intake.MOST_WAITING
+    assert sent.told_to_retry
+    storm.check()
+    assert {row.reports for row in rig.dump()["devices"]} == {2}
