@@ -50,5 +50,4 @@ def test_the_guides_commands_work_as_shown(rig, monkeypatch):
     commands = [line for line in guide.splitlines() if line.startswith("fleettrust ")]
     outputs = [run(*shlex.split(line.partition(">")[0], comments=True)[1:]).output for line in commands]
     assert len(commands) > 10
-    assert outputs[0].splitlines()[1] in guide
-    assert outputs[0].splitlines()[-1] in guide
+    assert outputs[0] in guide
