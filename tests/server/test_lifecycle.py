@@ -224,7 +224,6 @@ def test_a_log_longer_than_one_list_goes_on_in_another(rig, monkeypatch):
     assert [revoked(rig, credential(device)) for device in fleet] == [True, False, False] * 3
 
 
-@pytest.mark.xfail(reason="Replies learns of a new key only when it next signs a verdict")
 def test_a_refusal_straight_after_a_key_rotation_is_signed_by_the_new_key(rig):
     rotate_key(rig.deployment, by="test")
     assert code_of(rig, SimulatedDevice(address_card(rig.deployment))) == "uninvited"

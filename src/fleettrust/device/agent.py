@@ -219,7 +219,8 @@ class Agent:
         with FileLock(self.home / "device.lock", mode=0o600):
             is_new = not self._state_file.exists()
             state = State() if is_new else self._load()
-            state.root = self._root or state.root
+            if self._root and self._root != RootSettings(kind=state.root.kind):  # the kind alone repeats it
+                state.root = self._root
             if is_new:
                 with self._key(state, create=True):
                     self._save(state)

@@ -2,20 +2,21 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 from sklearn.linear_model import RidgeCV
 
 from fleettrust.evaluation.shift_cases import TEST_ROWS, Draw, Source
-from fleettrust.scoring.blend import Blend
+from fleettrust.scoring.blend import PAPER_ALPHA, Blend
 from fleettrust.scoring.features import Floats
 from fleettrust.scoring.regressor import FewShotRegressor
 
-OURS, BLEND, BASE, SAMPLES, RIDGE = METHODS = (
+OURS, BLEND, FIXED_BLEND, BASE, SAMPLES, RIDGE = METHODS = (
     "fleettrust",
     "paper's blend",
+    "blend, alpha 0.8",
     "base alone",
     "samples alone",
     "ridge on the residual",
@@ -70,6 +71,7 @@ def _trial(model: FewShotRegressor, source: Source, drawn: Draw, labels: Floats)
     predictions = {
         OURS: ours.predict(tests),
         BLEND: blend.predict(tests),
+        FIXED_BLEND: replace(blend.adapter_, alpha=PAPER_ALPHA).centre(tests, model.predict(tests)),
         BASE: model.predict(tests),
         SAMPLES: blend.adapter_.fine.predict(tests),
         RIDGE: model.predict(tests) + ridge.predict(tests / spread),

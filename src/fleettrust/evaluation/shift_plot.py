@@ -12,7 +12,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
 
 from fleettrust.evaluation.shift import METHODS, OURS, Result
 
-_COLOURS = dict(zip(METHODS, ("#0072B2", "#D55E00", "#555555", "#CC79A7", "#009E73"), strict=True))
+_COLOURS = dict(zip(METHODS, ("#0072B2", "#D55E00", "#E69F00", "#555555", "#CC79A7", "#009E73"), strict=True))
 _STYLES: dict[bool, Literal["solid", "dashed"]] = {False: "solid", True: "dashed"}
 _COLUMNS = 5
 

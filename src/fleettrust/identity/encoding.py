@@ -21,7 +21,7 @@ def b64(data: bytes) -> str:
 def unb64(text: str) -> bytes:
     try:
         return pybase64.b64decode(text, b"-_", padded=False, ignorechars=b"")
-    except ValueError:
+    except (TypeError, ValueError):
         raise InvalidInput("A field is not unpadded base64url") from None
 
 

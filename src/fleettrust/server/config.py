@@ -112,7 +112,7 @@ def read_config(path: Path) -> Config:
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         config = msgspec.convert(table, Config)
-    except (tomllib.TOMLDecodeError, UnicodeError, msgspec.ValidationError) as error:
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise InvalidInput(f"{path} is wrong: {str(error).replace('$.', '')}") from None
     # msgspec lets a dataclass ignore keys, and a misspelt threshold must not pass for the default.
     if unknown := table.get("policy", {}).keys() - Policy.__dataclass_fields__.keys():

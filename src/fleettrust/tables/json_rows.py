@@ -36,7 +36,7 @@ def read_json_rows(text: IO[str], name: str, is_array: bool) -> Grid:
     # A key may first appear on the last line, and an absent column is not read like an empty one.
     # So one pass checks the file and collects its keys, and a second reads the cells.
     keys, batches = _scan_array(text, name) if is_array else _scan_lines(text, name)
-    return Grid(name, [key.strip() for key in keys], partial(_cells, batches, keys))
+    return Grid(name, [key.strip() for key in keys], partial(_cells, name, batches, keys))
 
 
 def _parse(content: str, name: str, first_line: int) -> Any:
@@ -113,11 +113,16 @@ def _with_keys_of(objects: list[dict[str, Any]], keys: list[str], name: str) -> 
 
 
 def _cells(
-    batches: Iterator[_Batch], keys: list[str], positions: Mapping[str, int]
+    name: str, batches: Iterator[_Batch], keys: list[str], positions: Mapping[str, int]
 ) -> Iterator[pl.DataFrame]:
-    names = {keys[at]: name for name, at in positions.items()}
+    names = {keys[at]: column for column, at in positions.items()}
     for rows, lines in batches:
-        frame = pl.read_ndjson(lines, schema=dict.fromkeys(names, pl.String)).rename(names)
+        try:
+            frame = pl.read_ndjson(lines, schema=dict.fromkeys(names, pl.String)).rename(names)
+        except pl.exceptions.ComputeError as error:  # such as a number too large for a float
+            raise InvalidInput(
+                f"{name}, rows {rows[0]} to {rows[-1]}: a JSON value is unreadable", "Export the file again"
+            ) from error
         numbers = pl.Series(rows, dtype=pl.UInt32)
         yield frame.with_columns(
             numbers.alias(ROW), numbers.alias(LINE), pl.lit(None, pl.String).alias(FAULT)

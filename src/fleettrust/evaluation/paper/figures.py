@@ -220,7 +220,8 @@ def _transfer(results: Results) -> Figure:
     figure, panels = _panels(len(PROFILES) // 2, 2, height=6.2, sharey=True)
     methods = {
         shift.BASE: _COLOURS[UNADAPTED],
-        shift.BLEND: _COLOURS[FIXED_BLEND],
+        shift.BLEND: _SERIES[2],
+        shift.FIXED_BLEND: _COLOURS[FIXED_BLEND],
         shift.OURS: _COLOURS[OURS],
     }
     for profile, axes in zip(PROFILES, panels, strict=True):
@@ -232,7 +233,7 @@ def _transfer(results: Results) -> Figure:
         axes.set(title=profile, xlabel="labelled samples, K")
     for axes in panels[::2]:
         _log_scale(axes, "MSE (lower is better)")
-    names = (LABELS[UNADAPTED], LABELS[ANALYTIC_BLEND], LABELS[OURS])
+    names = (LABELS[UNADAPTED], LABELS[ANALYTIC_BLEND], LABELS[FIXED_BLEND], LABELS[OURS])
     return _legend(figure, _line_keys(names, methods.values(), "clean labels", "a fifth poisoned"))
 
 

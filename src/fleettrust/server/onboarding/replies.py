@@ -98,9 +98,7 @@ class Replies:
         return self._signed(refusal)
 
     def verdicts(self, answered: Sequence[Answered]) -> list[bytes | None]:
-        """One for each, or None where Fabric does not yet hold the decision."""
-        if not answered:
-            return []
+        """One for each, or None where Fabric does not yet hold the decision. It learns of new keys too."""
         config, prover = self._deployment.config, self._prover
         with self._deployment.database.read() as connection:
             head = read_head(connection)
