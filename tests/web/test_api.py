@@ -16,6 +16,7 @@ from fleettrust.server.backup.halt import halt
 from fleettrust.server.fleet import SortKey
 from fleettrust.server.web import census
 from tests.support.commands import eventually, run, run_json
+from tests.support.rig import on_both_databases
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -41,6 +42,7 @@ def walk(api, path, limit, **params):
     return items
 
 
+@on_both_databases
 def test_pages_of_devices_add_up_in_every_order(live, api):
     live.report_all(paper_fleet(live.deployment, 11))
     for sort, descending in product(get_args(SortKey), (False, True)):
@@ -67,6 +69,7 @@ def test_pages_of_every_other_listing_add_up(live, api):
         assert walk(api, path, 2) == whole, path
 
 
+@on_both_databases
 def test_search_and_filters(live, api):
     door = live.onboarded(name="Überwachung 100%", profile="camera")
     live.onboarded(FAILING, name="pump_1")
@@ -89,6 +92,7 @@ def test_a_revoked_device_asks_for_no_attention(live, api):
     assert api("GET", "/fleet")["flagged"] == len(api("GET", "/devices?attention=true")["items"]) == 0
 
 
+@on_both_databases
 def test_a_large_fleet_is_surveyed_behind_the_pages(live, monkeypatch):
     monkeypatch.setattr(census, "_SMALL_FLEET", 1)
     surveys = census.Surveys(live.deployment)
@@ -221,10 +225,12 @@ def test_metrics_count_devices_and_name_none(live, operator):
 
 
 def test_a_halted_deployment_is_alive_and_not_ready(live, operator, stranger):
+    live.onboarded(name="camera")
     assert stranger.get("/readyz").status_code == 200
     with live.deployment.change() as change:
         halt(change, "it was restored from a backup")
     assert stranger.get("/healthz").status_code == 200
     assert stranger.get("/readyz").json()["detail"] == "Not ready: halted"
     assert "It was restored from a backup" in operator.get("/ledger").text
+    assert not operator.get("/api/v1/devices/camera").json()["device"]["access"]
     assert "halted" in operator.post("/api/v1/invitations").json()["detail"]

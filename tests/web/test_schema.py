@@ -27,6 +27,7 @@ def _no_fetching(monkeypatch):
 @pytest.mark.parametrize("mode", list(GenerationMode))
 def test_no_request_makes_the_server_fail(live, web, operator, mode):
     live.report(live.onboarded(name="camera"))
+    live.onboarded(name="spare")
     schema = schemathesis.openapi.from_dict(operator.get("/openapi.json").json())
     schema.validate()
     statuses = []
@@ -53,3 +54,5 @@ def aim_at_a_real_device(case):
     for part in (case.path_parameters, case.query, case.body):
         if isinstance(part, dict) and isinstance(part.get("device"), str):
             part["device"] = "camera"
+        if isinstance(part, dict) and isinstance(part.get("devices"), list):
+            part["devices"][:1] = ["spare"]

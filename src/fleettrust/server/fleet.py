@@ -210,6 +210,7 @@ def read_steps(connection: Connection, *conditions: ColumnElement[bool], limit: 
 def summary(deployment: Deployment, device: Device, head: Head, trusted: Trusted) -> DeviceSummary:
     config, owner = deployment.config, trusted.owners.get(device.owner)
     awaits_fabric = config.fabric is not None and device.awaits_size > head.anchored
+    entitled = has_access(device.decision, config.enforcement.mode == "observe")
     return DeviceSummary(
         id=device.id,
         did=device.did,
@@ -218,7 +219,7 @@ def summary(deployment: Deployment, device: Device, head: Head, trusted: Trusted
         profile=device.profile,
         simulated=device.simulated,
         decision=device.decision,
-        access=has_access(device.decision, config.enforcement.mode == "observe") and not awaits_fabric,
+        access=entitled and not (awaits_fabric or head.halted),
         score=device.score,
         low=device.low,
         high=device.high,
