@@ -73,3 +73,24 @@ async def test_the_disk_of_postgresql_fills_up(disk, tmp_path):
             await harness.progress(20)
             with filled(disk):
                 await writes_fail(harness)
+
+
+async def test_the_disk_of_mosquitto_fills_up(disk, tmp_path):
+    """Access goes on changing, since the database has room, and Mosquitto cannot save its accounts."""
+    with running_site(tmp_path / "home", tmp_path, "mosquitto") as site:
+        state, harness = site.home.mosquitto / "state", Harness(site)
+        site.mosquitto.kill()
+        subprocess.run(["mv", state, disk], check=True)  # noqa: ASYNC221 (it keeps the owner)
+        state.symlink_to(disk / "state")
+        site.mosquitto.start()
+        async with harness.round():
+            await harness.progress(20)
+            with filled(disk):
+                await harness.progress(40)
+                site.mosquitto.kill()
+                is_cut_short = not (state / "dynamic-security.json").read_text().rstrip().endswith("\n}")
+                site.mosquitto.start()  # 2.0 now has no accounts, not even the admin's
+            if is_cut_short:
+                await until(lambda: "Restart Mosquitto" in site.part("server").log.read_text())
+            site.mosquitto.kill()
+            site.mosquitto.start()
