@@ -60,6 +60,11 @@ export function extendsTree(tree, old, proof) {
   return Boolean(top) && top.prefix.equals(old.root) && top.root.equals(tree.root);
 }
 
+function supersedes(origin, older) {
+  const [[name, edition = 1], [olderName, olderEdition = 1]] = [origin.split("@"), older.split("@")];
+  return name === olderName && Number(edition) > Number(olderEdition);
+}
+
 /** `servers` is what `openReply` gave, and `held` the checkpoint that the request carried. */
 export function checkReceipt({ receipt, consistency = [], device, decision }, servers, held) {
   // 1. The server signed the checkpoint.
@@ -74,8 +79,12 @@ export function checkReceipt({ receipt, consistency = [], device, decision }, se
   if (!includes(tree, entry.index, leafHash(receipt.entry), receipt.proof.map(unb64))) {
     throw new Rejected("entry not in the log");
   }
-  // 4. The log has only grown.
-  if (held && !extendsTree(tree, readCheckpoint(held), consistency.map(unb64))) {
+  // 4. The log has only grown, or its name admits that a restore lost entries.
+  const old = held && readCheckpoint(held);
+  if (!old) return;
+  if (supersedes(tree.origin, old.origin)) {
+    console.warn(`The server was restored from a backup. The last checkpoint before:\n${held}`);
+  } else if (tree.origin !== old.origin || !extendsTree(tree, old, consistency.map(unb64))) {
     throw new Rejected("history rewritten");
   }
 }

@@ -5,9 +5,9 @@ from dataclasses import asdict
 import pytest
 
 from fleettrust.device import Agent, Refused
+from fleettrust.evaluation.application import LoginRefused, logged_in
 from fleettrust.evaluation.fleet import FAILING, HEALTHY
 from tests.support.commands import run, run_json
-from tests.support.mqtt import LoginRefused, logged_in
 
 
 def onboard(rig, folder, health):

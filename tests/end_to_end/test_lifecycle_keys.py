@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 
 from fleettrust.device.link import tls_context
+from fleettrust.evaluation.application import LoginRefused, logged_in
 from fleettrust.identity.credential import verify_credential
 from fleettrust.identity.did_web import verification_keys
 from fleettrust.identity.status_list import is_revoked
 from fleettrust.server.broker.mosquitto.installation import running_mosquitto
 from fleettrust.server.ssi import upkeep
 from tests.support.commands import eventually, run, run_json
-from tests.support.mqtt import LoginRefused, logged_in
 from tests.support.rig import Rig
 
 

@@ -6,11 +6,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from fleettrust.device import Agent
+from fleettrust.evaluation.application import logged_in
 from fleettrust.evaluation.demo.adaptation import adapt_to_industrial
 from fleettrust.evaluation.fleet import Health
 from fleettrust.server.fleet import Filter, list_devices
 from tests.support.commands import PROGRAM, run
-from tests.support.mqtt import logged_in
 
 ROOT = Path(__file__).parents[2]
 BUSY = Health(cpu=0.85, ram=0.8, packet_loss=0.003, os_age_days=450, package_age_days=400)

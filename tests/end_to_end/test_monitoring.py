@@ -7,13 +7,13 @@ from dataclasses import asdict
 import pytest
 
 from fleettrust.device import Agent
+from fleettrust.evaluation.application import LoginRefused, logged_in
 from fleettrust.evaluation.demo.hijack import hijack
 from fleettrust.evaluation.fleet import HEALTHY
 from fleettrust.server.config import Monitoring
 from fleettrust.server.ledger.verification import verify_ledger
 from tests.monitoring.evidence_files import ADDRESS, event
 from tests.support.commands import PROGRAM, eventually, run, run_json
-from tests.support.mqtt import LoginRefused, logged_in
 
 
 def test_a_hijacked_device_is_cut_off_mended_and_readmitted(either_broker):

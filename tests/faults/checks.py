@@ -8,12 +8,12 @@ from itertools import pairwise
 
 from sqlalchemy import select
 
+from fleettrust.evaluation.application import LoginRefused, logged_in
 from fleettrust.identity.encoding import unb64
 from fleettrust.ledger.entry import parse_entry
 from fleettrust.protocol.broker_password import broker_password
 from fleettrust.server.ledger.verification import verify_ledger
 from fleettrust.server.store import schema
-from tests.support.mqtt import LoginRefused, logged_in
 
 _SETTLING_SECONDS = 30
 

@@ -2,15 +2,16 @@
 
 import pytest
 
+from fleettrust.evaluation.application import logged_in
 from fleettrust.identity.public_key import PublicKey
 from fleettrust.identity.signer import SeedSigner
-from fleettrust.ledger.checkpoint import Checkpoint
+from fleettrust.ledger.checkpoint import Checkpoint, edition_of
 from fleettrust.server.actions import revoke
 from fleettrust.server.fleet import show_device
 from fleettrust.server.ssi.authority import end_ca_overlap, rotate_ca
 from fleettrust.server.ssi.server_keys import rotate_key
-from tests.support.commands import run_json
-from tests.support.mqtt import logged_in
+from tests.support.commands import run, run_json
+from tests.support.rig import Rig
 
 
 @pytest.mark.parametrize(("curve", "algorithm"), [("ed25519", "EdDSA"), ("p256", "ES256")])
@@ -95,3 +96,17 @@ def test_it_trusts_no_broker_under_another_ca(live, make_rig, device):
     device.report(invitation=live.invitation())
     device.edit_state(ca=make_rig().deployment.home.ca_certificate.read_text())
     assert "certificate" in device.fails()
+
+
+def test_it_follows_a_server_that_was_restored_from_a_backup(rig, device, tmp_path):
+    with rig.serving():
+        device.report(invitation=rig.invitation())
+        run("backup", tmp_path / "backup.zip", "--home", rig.home)
+        rig.invitation()
+        device.report()
+    run("restore", tmp_path / "backup.zip", "--home", tmp_path / "restored")
+    run("recover", "--none-revoked", "--home", tmp_path / "restored")
+    with Rig(tmp_path / "restored") as restored, restored.serving() as server:
+        device.edit_state(port=server.mqtt_port)
+        assert device.report()["decision"] == "trusted"
+    assert edition_of(Checkpoint.parse(device.state["checkpoint"]).origin)[1] > 1

@@ -1,6 +1,7 @@
 """Options that many commands share."""
 
 import re
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,3 +46,9 @@ def open_deployment(home: Path) -> "Deployment":
     from fleettrust.server.deployment import Deployment
 
     return click.get_current_context().with_resource(Deployment(home))
+
+
+def interrupt_on_sigterm() -> None:
+    """For the rest of this command SIGTERM acts as Ctrl-C, so that the programs it started are stopped."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))

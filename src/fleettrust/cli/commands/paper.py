@@ -1,6 +1,5 @@
 """`fleettrust paper`."""
 
-import signal
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 from platformdirs import user_cache_path
 
-from fleettrust.cli.options import FOLDER, json_option
+from fleettrust.cli.options import FOLDER, interrupt_on_sigterm, json_option
 from fleettrust.cli.output import log_to_stderr, print_json, print_table, printable, with_progress, working
 
 if TYPE_CHECKING:
@@ -33,8 +32,7 @@ def command(out: Path, runs: int, seed: int, as_json: bool) -> None:
     from fleettrust.evaluation.paper.results import reproduce
 
     log_to_stderr("WARNING")
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it stops Fabric too
-    click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
+    interrupt_on_sigterm()
     out.mkdir(parents=True, exist_ok=True)
     TemporaryFile(dir=out).close()  # a folder that cannot be written fails now, and not minutes later
     results = reproduce(runs, seed, user_cache_path("fleettrust"), with_progress)

@@ -34,7 +34,7 @@ def command(
     import asyncio
     from contextlib import ExitStack
 
-    from fleettrust.server.runtime import running, until_signalled
+    from fleettrust.server.runtime import running, spare_the_collector, until_signalled
     from fleettrust.server.web.listener import serving_web
     from fleettrust.server.web.logs import start_logging
 
@@ -47,6 +47,7 @@ def command(
         stop, http = until_signalled(), ExitStack()
         async with running(deployment, mqtt_port) as server:
             web = await asyncio.to_thread(http.enter_context, serving_web(server, http_port))
+            spare_the_collector()
             try:
                 mqtt = f"{deployment.config.mqtt.host}:{server.mqtt_port}"
                 click.echo(f"Ready. MQTT over TLS at {mqtt}, console and API at {web.url}")

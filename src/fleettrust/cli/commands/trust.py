@@ -19,7 +19,6 @@ from fleettrust.cli.terms import (
     read_key,
     read_signed,
 )
-from fleettrust.errors import FleettrustError
 
 if TYPE_CHECKING:
     from fleettrust.server.ssi.trust import Anchor
@@ -148,14 +147,11 @@ def remove(reference: str, home: Path, as_json: bool) -> None:
 @json_option
 def refresh(home: Path, as_json: bool) -> None:
     """Fetch the keys of every did:web owner and manufacturer now. A running server does so each hour."""
-    from fleettrust.server.ssi.parties import refresh_keys, web_dids
+    from fleettrust.server.ssi.parties import refresh_outcome, web_dids
 
-    deployment, outcomes = open_deployment(home), {}
-    for did in with_progress(web_dids(deployment), "Fetching"):
-        try:
-            outcomes[did] = "changed" if refresh_keys(deployment, did, by=BY_CLI) else "unchanged"
-        except FleettrustError as error:
-            outcomes[did] = str(error)
+    deployment = open_deployment(home)
+    dids = with_progress(web_dids(deployment), "Fetching")
+    outcomes = {did: refresh_outcome(deployment, did, by=BY_CLI) for did in dids}
     print_json(outcomes) if as_json else print_table(("DID", "keys"), outcomes.items())
     if set(outcomes.values()) - {"changed", "unchanged"}:
         raise SystemExit(1)

@@ -15,12 +15,11 @@ from fleettrust.files import write_private
 from fleettrust.identity.encoding import digest
 from fleettrust.server.broker.mosquitto.installation import replace_certificate
 from fleettrust.server.certificates import create_authority, cross_sign, issue_certificate, serves_alike
-from fleettrust.server.config import Config
+from fleettrust.server.config import LOOPBACK_NAMES, Config
 from fleettrust.server.deployment import Change, Deployment
 from fleettrust.server.judging.standing import DAY
 from fleettrust.server.store.settings import read_setting, write_setting
 
-LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 OVERLAP_SECONDS = 30 * DAY
 MOST_BRIDGES = 6
 """Small TLS libraries refuse a much longer chain."""

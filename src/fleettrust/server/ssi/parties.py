@@ -106,6 +106,14 @@ def refresh_keys(deployment: Deployment, did: str, *, by: str | None = None) -> 
         return take_keys(change, did, resolved)
 
 
+def refresh_outcome(deployment: Deployment, did: str, *, by: str) -> str:
+    """`refresh_keys` in a word, or why it failed, so that one site does not keep the others waiting."""
+    try:
+        return "changed" if refresh_keys(deployment, did, by=by) else "unchanged"
+    except FleettrustError as error:
+        return str(error)
+
+
 def take_keys(change: Change, did: str, resolved: Resolved) -> bool:
     party = next((party for party in read_parties(change.connection) if party.did == did), None)
     if party is None:

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from fastapi import Query
 from msgspec import Meta
 
 from fleettrust.protocol.transfer import Transfer
@@ -91,10 +92,16 @@ def list_trusted(
 
 
 @route("POST", "/trust/tpm-roots")
-def trust_tpm_roots(deployment: ThisDeployment, body: File, by: By) -> Listing[trust.Anchor]:
+def trust_tpm_roots(
+    deployment: ThisDeployment,
+    body: File,
+    by: By,
+    ek: Annotated[tuple[str, ...], Query(description="Kinds of endorsement key to take for rsa2048.")] = (),
+) -> Listing[trust.Anchor]:
     """Trust each CA certificate in a PEM or DER file for TPM attestation."""
     with open_bytes(body) as file:
-        return Listing(trust.trust_tpm_roots(deployment, file.read(trust.LARGEST_ROOTS_BYTES + 1), by=by))
+        content = file.read(trust.LARGEST_ROOTS_BYTES + 1)
+    return Listing(trust.trust_tpm_roots(deployment, content, ek, by=by))
 
 
 @route("POST", "/trust/manufacturers")
@@ -114,9 +121,9 @@ def trust_manufacturer(deployment: ThisDeployment, body: Manufacturer, by: By) -
 
 
 @route("POST", "/trust/refresh")
-def refresh_keys(deployment: ThisDeployment, by: By) -> Count:
-    """Fetch every registered did:web again, and count those whose keys changed."""
-    return Count(sum(parties.refresh_keys(deployment, did, by=by) for did in parties.web_dids(deployment)))
+def refresh_keys(deployment: ThisDeployment, by: By) -> dict[str, str]:
+    """Fetch every registered did:web again. Each is `changed` or `unchanged`, or has why it failed."""
+    return {did: parties.refresh_outcome(deployment, did, by=by) for did in parties.web_dids(deployment)}
 
 
 @route("DELETE", "/trust/{anchor}")

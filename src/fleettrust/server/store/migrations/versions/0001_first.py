@@ -1,4 +1,4 @@
-"""The log, devices, owners, pairings and models."""
+"""The first format."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -124,6 +124,7 @@ def upgrade() -> None:
         sa.Column("model", sa.Integer(), nullable=False),
         sa.Column("generation", sa.Text(), nullable=False),
         sa.Column("clock", sa.Double(), nullable=False),
+        sa.Column("halted", sa.Text(), nullable=False, server_default=""),
         sa.PrimaryKeyConstraint("origin"),
     )
     op.create_table(
@@ -202,3 +203,51 @@ def upgrade() -> None:
         sa.Column("value", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("name"),
     )
+    op.create_table(
+        "evidence",
+        sa.Column("id", sa.Text(), primary_key=True),
+        sa.Column("device", sa.Text(), nullable=False, index=True),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("severity", sa.Text(), nullable=False),
+        sa.Column("time", sa.Double(), nullable=False),
+        sa.Column("title", sa.Text(), nullable=False),
+        sa.Column("origin", sa.Text(), nullable=False),
+        sa.Column("author", sa.Text(), index=True),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("handled_at", sa.Double()),
+        sa.Column("clean_reports", sa.Integer(), nullable=False),
+    )
+    op.create_table(
+        "step_states",
+        sa.Column("device", sa.Text(), primary_key=True),
+        sa.Column("risk", sa.Integer(), nullable=False),
+        sa.Column("reputation", sa.Integer(), nullable=False),
+    )
+    op.create_table(
+        "tokens",
+        sa.Column("name", sa.Text(), primary_key=True),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("created_by", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.BigInteger()),
+        sa.Column("revoked_at", sa.BigInteger()),
+    )
+    op.create_index("ix_tokens_digest", "tokens", ["digest"], unique=True)
+    op.create_table(
+        "sessions",
+        sa.Column("digest", sa.Text(), primary_key=True),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("token", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.BigInteger(), nullable=False),
+    )
+    op.create_index("ix_devices_name", "devices", ["name", "id"])
+    op.create_index("ix_entries_kind", "entries", ["kind", "position"])
+    held = "held = 1" if op.get_bind().dialect.name == "sqlite" else "held"
+    for name, table, columns, condition in (
+        ("ix_devices_marked", "devices", ["decided_at"], f"({held} OR flag != '') AND decision != 'revoked'"),
+        ("ix_devices_not_trusted", "devices", ["decision", "decided_at"], "decision != 'trusted'"),
+        ("ix_pairings_unused", "pairings", ["expires"], "used_by IS NULL"),
+    ):
+        where = sa.text(condition)
+        op.create_index(name, table, columns, sqlite_where=where, postgresql_where=where)

@@ -1,3 +1,0 @@
-from fleettrust.evaluation.application import LoginRefused, logged_in
-
-__all__ = ["LoginRefused", "logged_in"]
