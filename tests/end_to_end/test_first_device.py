@@ -6,7 +6,9 @@ import socket
 import stat
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import msgspec
 import pytest
@@ -14,6 +16,7 @@ import pytest
 from fleettrust.device import Agent, Reading, Telemetry
 from fleettrust.errors import InvalidInput
 from fleettrust.evaluation.fleet import all_at_once, paper_fleet
+from fleettrust.server.runtime import running_in_thread
 from tests.support.commands import eventually, run, run_json, server_process
 
 
@@ -139,3 +142,16 @@ def test_the_agent_and_the_help_load_no_heavy_library():
         "assert not {'numpy', 'sqlalchemy', 'xgboost', 'amqtt', 'fastapi', 'polars'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_a_running_agent_outlasts_a_stranger_at_its_servers_address(rig, make_rig, tmp_path, caplog):
+    agent, stop = Agent(tmp_path / "agent", timeout=1), threading.Event()
+    with rig.serving() as server:
+        agent.onboard(rig.invitation())
+    with ThreadPoolExecutor(1) as thread, ExitStack() as stack:
+        stack.callback(stop.set)
+        with running_in_thread(make_rig().deployment, server.mqtt_port):
+            verdict = thread.submit(next, agent.reports(stop, every=0.2))
+            eventually(lambda: "not the one in the invitation" in caplog.text)
+        with running_in_thread(rig.deployment, server.mqtt_port):
+            assert verdict.result(20).did == agent.did()

@@ -6,7 +6,7 @@ import pytest
 
 from fleettrust.evaluation.fleet import FAILING
 from fleettrust.identity.jws import Jws
-from fleettrust.server.config import Webhook
+from fleettrust.server.config import Enforcement, Webhook
 from tests.support.commands import eventually, run
 
 
@@ -62,3 +62,21 @@ def test_a_webhook_off_loopback_needs_tls(rig):
     with rig.deployment.home.config.open("a") as config:
         config.write('[[webhooks]]\nurl = "http://gateway.invalid/hook"\n')
     assert "must use https" in run("serve", "--mqtt-port", 0, "--home", rig.home, code=1).stderr
+
+
+def test_a_receiver_hears_when_observing_ends(make_rig, receiver):
+    hooks = (Webhook(f"http://127.0.0.1:{receiver.server_port}/hook"),)
+    rig = make_rig(webhooks=hooks, enforcement=Enforcement(mode="observe"))
+
+    def access():
+        notices = (json.loads(Jws.parse(token).payload) for token in receiver.tokens)
+        return {change["did"]: change["access"] for notice in notices for change in notice["changes"]}
+
+    with rig.serving():
+        good, bad = rig.onboarded(), rig.onboarded(FAILING)
+        assert eventually(lambda: access() == {good.key.did: True, bad.key.did: True})
+    rig.configure(enforcement=Enforcement())
+    with rig.serving():
+        assert eventually(lambda: access() == {good.key.did: True, bad.key.did: False})
+    assert rig.report(bad).decision == "untrusted"
+    run("ledger", "verify", "--home", rig.home)

@@ -7,10 +7,10 @@ from fleettrust.server.config import Monitoring
 from fleettrust.server.judging.standing import DAY
 from fleettrust.server.ledger.verification import verify_ledger
 from fleettrust.server.monitoring import matching
-from fleettrust.server.monitoring.addresses import assign_addresses, release_address
+from fleettrust.server.monitoring.addresses import AddressBook, assign_addresses, release_address
 from fleettrust.server.monitoring.evidence import list_evidence, rule_on_evidence
 from fleettrust.server.monitoring.housekeeping import Retention
-from tests.monitoring.evidence_files import ADDRESS, OUTSIDE, decision, event, levels, load, row
+from tests.monitoring.evidence_files import ADDRESS, OUTSIDE, decision, event, levels, load, row, scan
 
 PATIENT = {"stale_after_seconds": 400 * DAY}
 
@@ -126,7 +126,7 @@ def test_a_flood_is_bounded_and_pushes_out_nothing_worse(rig, camera, monkeypatc
     for wave in range(3):
         load(rig, "".join(event(now, "medium", title=f"rule {wave} {n}") for n in range(500)))
     assert len(rig.dump()["evidence"]) == 1 + matching.RULES_KEPT_PER_DAY
-    assert (len(rig.dump()["entries"]), levels(rig, camera)[0]) == (entries, 5)
+    assert (len(rig.dump()["entries"]), levels(rig, camera)[0]) == (entries + 3, 5)  # one for each file
 
 
 def test_an_unmatched_alert_counts_once_its_address_is_known(rig):
@@ -271,3 +271,38 @@ def test_retention_keeps_blame_that_was_never_made_good(rig, camera):
     assert [item.kind for item in list_evidence(rig.deployment)] == ["alert"]
     assert rig.dump()["readings"] == []
     assert rig.dump()["addresses"]
+
+
+def holders_on_each_day(rig, address, days):
+    with rig.deployment.database.read() as connection:
+        book = AddressBook(connection, [address])
+    return [book.holders(address, rig.now() - (days - day - 0.5) * DAY) for day in range(days)]
+
+
+def test_a_device_that_returns_to_an_address_did_not_have_it_meanwhile(rig):
+    device, elsewhere = rig.onboarded(), "192.0.2.51"
+    for address in (ADDRESS, elsewhere, ADDRESS):
+        log_in(rig, device, address)
+        rig.wait(DAY)
+        rig.report(device)
+    it = [device.verdict.device]
+    assert holders_on_each_day(rig, ADDRESS, 3) == [it, [], it]
+    assert holders_on_each_day(rig, elsewhere, 3) == [[], it, []]
+
+
+def test_an_address_that_is_given_back_keeps_its_history(rig):
+    first, second = ([rig.onboarded().verdict.device] for _ in range(2))
+    for holder in (first, second, first):
+        assign(rig, *holder)
+        rig.wait(DAY)
+    assert holders_on_each_day(rig, ADDRESS, 3) == [first, second, first]
+
+
+def test_the_gravest_evidence_is_not_buried_under_later_items(rig, camera):
+    load(rig, event(rig.now() - 60, "high"))
+    load(rig, scan(rig.now(), A="LOW", B="CRITICAL", C="MEDIUM"), "camera")
+    items = list_evidence(rig.deployment, "camera", gravest_first=True, limit=2)
+    assert [(item.kind, item.severity) for item in items] == [
+        ("alert", "high"),
+        ("vulnerability", "critical"),
+    ]

@@ -97,3 +97,7 @@ def test_real_files(rig, camera, public_data):
         scan = ("evidence", "import", report, "--device", "camera", "--part", report.stem)
         assert (run_json(*scan)["stored"] > 0, run_json(*scan)["stored"]) == (True, 0)
     assert levels(rig, camera) == (4, 3)
+
+
+def test_an_argument_that_is_not_utf8_is_named(rig):
+    assert "is not utf-8" in run("devices", "show", "caf\udce9", "--home", rig.home, code=1).stderr

@@ -99,7 +99,9 @@ def test_recovery_keeps_out_what_was_shut_out_since(rig, backup, restored, tmp_p
 
     copy = restored()
     (listed := tmp_path / "revoked.txt").write_text(f"{revoked.key.did}\n{invitation_used_since.key.did}\n")
-    done = run_json("recover", "--revoked", listed, "--home", copy.home)
+    done = run_json("recover", "--revoked", listed, "--joined-since", "--home", copy.home)
+    assert "revoked" in run("devices", "show", invitation_used_since.key.did, "--home", copy.home).stdout
+    run("ledger", "receipt", invitation_used_since.key.did, "--home", copy.home)
     assert (done["stale"], done["pairings_cancelled"], done["tokens_revoked"]) == (2, 1, 1)
     assert not any(map(copy.has_access, (steady, revoked, demoted)))
     for device in (revoked, invitation_used_since):
@@ -146,6 +148,26 @@ def test_a_rollback_by_hand_is_halted_by_the_first_witness(rig, tmp_path):
     assert "a device holds" in run("recover", "--nothing-lost", "--home", rig.home, code=1).stderr
     run("recover", "--revoke", revoked.verdict.device, "--home", rig.home)
     assert rig.report(witness).access
+
+
+def test_a_rollback_past_a_change_of_key_is_halted_too(rig, tmp_path):
+    witness, revoked = rig.onboarded(), rig.onboarded()
+    rig.deployment.database.close()
+    snapshot = shutil.copytree(rig.home, tmp_path / "snapshot")
+    run("rotate", "key", "--home", rig.home)
+    run("devices", "revoke", revoked.key.did, "--home", rig.home)
+    rig.report(witness)
+    with Rig(snapshot) as old:
+        assert old.has_access(revoked)
+        old.report(witness)
+        assert not old.has_access(revoked)
+
+
+def test_a_did_that_the_backup_lacks_is_not_taken_for_a_newcomer(rig, backup, restored):
+    run("backup", backup, "--home", rig.home)
+    recover = "recover", "--home", restored().home, "--revoke"
+    assert "give its id" in run(*recover, rig.device().key.did, code=1).stderr
+    assert "not a did:key" in run(*recover, "did:key:typo", "--joined-since", code=1).stderr
 
 
 def test_a_made_up_checkpoint_halts_nothing(rig):

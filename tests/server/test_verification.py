@@ -6,7 +6,7 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from fleettrust.device import HistoryRewritten
+from fleettrust.device import HistoryRewritten, Refused
 from fleettrust.evaluation.fleet import FAILING
 from fleettrust.identity.signer import SeedSigner
 from fleettrust.ledger.merkle import leaf_hash
@@ -117,3 +117,15 @@ def test_a_receipt_verifies_offline_with_the_public_key_alone(rig, tmp_path):
 
     file.write_text(json.dumps(receipt | {"entry": receipt["entry"].replace("untrusted", "trusted")}))
     assert "not in the log" in run("ledger", "verify-receipt", file, "--key", key["did"], code=1).stderr
+
+
+def test_a_revocation_that_is_undone_is_found(rig):
+    device = rig.onboarded()
+    run("devices", "revoke", device.verdict.device, "--home", rig.home)
+    sql(rig, "UPDATE devices SET revoked_at = NULL")
+    assert "differs from the ledger" in run("ledger", "verify", "--home", rig.home, code=1).stderr
+    with pytest.raises(Refused, match="revoked"):
+        rig.report(device)
+    sql(rig, "UPDATE devices SET decision = 'untrusted'")
+    rig.report(device)
+    assert "undoes the revocation" in run("ledger", "verify", "--home", rig.home, code=1).stderr

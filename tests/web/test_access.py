@@ -1,5 +1,4 @@
 import re
-import time
 
 import httpx
 import pytest
@@ -8,6 +7,7 @@ from fleettrust.server.tokens import LINK_SECONDS, SESSION_SECONDS, create_token
 from fleettrust.server.web.access import CONSOLE_HEADER
 from fleettrust.server.web.console.pages import pages
 from fleettrust.server.web.listener import serving_web
+from tests.monitoring.evidence_files import row
 from tests.support.commands import run, run_json
 
 PUBLIC = {
@@ -63,9 +63,9 @@ def test_an_evidence_source_only_sends_evidence(live, guarded, client_for):
     assert sign_in(source, source.token.token).status_code == 422
 
     camera = live.onboarded(name="camera")
-    table = f"device,kind,role,severity,time\ncamera,alert,source,critical,{int(time.time())}\n"
+    table = row("camera", live.now(), "critical", "vulnerability", "Default password")
     assert source.post("/api/v1/evidence", content=table).json()["moved"] == []
-    assert live.show(camera).device.decision == "untrusted"
+    assert live.show(camera).device.risk == 4
     assert live.show(camera).history[-1].entry.by == source.token.name
 
 
@@ -147,3 +147,11 @@ def test_the_token_commands(live, web):
         run("token", "revoke", "night-shift", *home)
         assert api.get("/api/v1/tokens").status_code == 401
     assert "revoked" in run("token", "list", *home).stdout
+
+
+@pytest.mark.parametrize(("role", "keeps_access"), [("evidence", True), ("operator", False)])
+def test_a_sensors_table_of_alerts_waits_for_an_operator(live, client_for, role, keeps_access):
+    camera = live.onboarded(name="camera")
+    table = row("camera", live.now(), "critical", "alert", "Telnet logins to many hosts")
+    assert client_for(role).post("/api/v1/evidence", content=table).json()["stored"] == 1
+    assert live.has_access(camera) == keeps_access

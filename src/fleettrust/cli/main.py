@@ -26,6 +26,9 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly on it
+        except UnicodeEncodeError as error:
+            cause = f"The text {error.object[:80]!a} is not {error.encoding}"
+            raise click.ClickException(f"{cause}. Check the terminal's encoding.") from error
         except (FleettrustError, OSError) as error:
             raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
 

@@ -15,10 +15,10 @@ from filelock import FileLock
 from platformdirs import user_data_path
 
 from fleettrust.device.exchange import exchange
-from fleettrust.device.session import HistoryRewritten, Session
+from fleettrust.device.session import Session
 from fleettrust.device.state import KnownServer, State, new_link_secret
 from fleettrust.device.telemetry import Sensors, measure, with_dates
-from fleettrust.errors import InvalidInput, NotFound, Unreachable
+from fleettrust.errors import InvalidInput, NotFound, Unreachable, VerificationFailed
 from fleettrust.files import write_private
 from fleettrust.identity.attestation import AttestingSigner
 from fleettrust.identity.encoding import b64, parse_json, unb64
@@ -101,7 +101,7 @@ class Agent:
         while not stop.is_set():
             try:
                 yield self.report(telemetry)
-            except (Unreachable, Refused, HistoryRewritten) as error:
+            except (Unreachable, Refused, VerificationFailed) as error:
                 if isinstance(error, Refused) and error.code != "busy":
                     raise
                 logger.warning("%s", error)

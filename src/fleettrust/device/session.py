@@ -14,6 +14,7 @@ from fleettrust.ledger.checkpoint import Checkpoint, supersedes
 from fleettrust.ledger.merkle import verify_consistency
 from fleettrust.protocol.broker_password import link_key
 from fleettrust.protocol.messages import (
+    MAX_SUCCESSIONS,
     POSSESSION_TYPE,
     REPLY_TYPE,
     REQUEST_TYPE,
@@ -65,6 +66,7 @@ class Session:
             heard=state.heard,
             resynced=self._told_resync,
             checkpoint=last.receipt.checkpoint if last else None,
+            successions=last.receipt.successions[-MAX_SUCCESSIONS:] if last else [],
             credential_serial=last.credential_serial if last else None,
             ca_digest=digest(self.server.ca.encode()),
             invitation=_possession(invitation, Possession(1, "invitation", did)),

@@ -1,5 +1,6 @@
 """Public keys, and their JWK, Multikey and `did:key` forms."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -43,7 +44,7 @@ _MULTICODEC: dict[IssuerAlgorithm, bytes] = {
 _KEY_BYTES = {"EdDSA": 32} | {algorithm: 1 + curve.width for algorithm, curve in _CURVES.items()}
 _DEVICE_ALGORITHMS = get_args(Algorithm)
 _DID_PREFIX = "did:key:"
-_LONGEST_MULTIKEY = 96
+_MULTIKEY = re.compile(r"z(?!1)[1-9A-HJ-NP-Za-km-z]{1,95}")  # a leading 1 is a zero, and so an alias
 _REMEMBERED = 2048  # base58 is slow, and a batch meets each of its keys more than once
 
 
@@ -66,12 +67,12 @@ class PublicKey:
 
     @classmethod
     def from_multikey(cls, text: str) -> Self:
-        if text.startswith("z") and len(text) <= _LONGEST_MULTIKEY and text.isascii() and text.isalnum():
-            with suppress(ValueError):
-                decoded = base58.b58decode(text[1:])
-                for algorithm, codec in _MULTICODEC.items():
-                    if decoded[:2] == codec and len(decoded) == 2 + _KEY_BYTES[algorithm]:
-                        return cls(algorithm, decoded[2:])
+        if _MULTIKEY.fullmatch(text):
+            number = base58.b58decode_int(text[1:])  # twice as quick as b58decode
+            decoded = number.to_bytes((number.bit_length() + 7) // 8)
+            for algorithm, codec in _MULTICODEC.items():
+                if decoded[:2] == codec and len(decoded) == 2 + _KEY_BYTES[algorithm]:
+                    return cls(algorithm, decoded[2:])
         raise InvalidInput(f"{text[:100]!r} is not an Ed25519, P-256, P-384 or P-521 key")
 
     @classmethod

@@ -13,6 +13,7 @@ REPLY_TYPE = "fleettrust-reply+jwt"
 POSSESSION_TYPE = "fleettrust-possession+jwt"
 
 MAX_READINGS = 200
+MAX_SUCCESSIONS = 4
 MAX_FEEDBACK = 20
 
 Fraction = Annotated[float, Meta(ge=0, le=1)]
@@ -65,6 +66,8 @@ class Request(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=Tr
     """The `time` of the last reply. It shows that the request is recent, without a clock on the device."""
     resynced: bool = False
     checkpoint: Annotated[str, Meta(max_length=1024)] | None = None
+    successions: Annotated[list[str], Meta(max_length=MAX_SUCCESSIONS)] = []
+    """They lead a server that was rolled back past a change of key to the signer of `checkpoint`."""
     credential_serial: Count | None = None
     ca_digest: Annotated[str, Meta(max_length=43)] | None = None
     invitation: str | None = None

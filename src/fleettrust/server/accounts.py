@@ -14,8 +14,8 @@ from fleettrust.protocol.broker_password import broker_password
 from fleettrust.server.broker.interface import BACKEND_USER, Broker
 from fleettrust.server.deployment import Deployment
 from fleettrust.server.pacing import FOLLOWER_POLL_SECONDS, Wakeup
-from fleettrust.server.store.database import upsert
-from fleettrust.server.store.schema import addresses, devices, head, outbox
+from fleettrust.server.store.schema import devices, head, outbox
+from fleettrust.server.store.sightings import write_sightings
 
 logger = logging.getLogger(__name__)
 
@@ -66,21 +66,10 @@ class DatabaseAccounts:
         self._sightings[device_id, address] = int(self._deployment.clock())
 
     def save_sightings(self) -> None:
-        rows = []
-        while self._sightings:
-            (device, address), time = self._sightings.popitem()
-            rows.append(
-                {
-                    "address": address,
-                    "device": device,
-                    "source": "broker",
-                    "first_seen": time,
-                    "last_seen": time,
-                }
-            )
-        if rows:
+        # One at a time, since the broker's thread goes on adding to them.
+        if times := dict(self._sightings.popitem() for _ in range(len(self._sightings))):
             with self._deployment.database.write() as connection:
-                upsert(connection, addresses, rows, "first_seen")
+                write_sightings(connection, times)
 
 
 class AccessSync:

@@ -15,6 +15,7 @@ from fleettrust.server.broker.embedded import EmbeddedBroker
 from fleettrust.server.broker.interface import Broker
 from fleettrust.server.broker.mosquitto.broker import MosquittoBroker
 from fleettrust.server.deployment import Deployment
+from fleettrust.server.judging.mode import follow_mode
 from fleettrust.server.judging.models import follow_policy
 from fleettrust.server.leadership import Leadership
 from fleettrust.server.ledger.anchoring import Anchoring
@@ -160,6 +161,7 @@ def _is_halted(deployment: Deployment) -> bool:
 def _prepare(deployment: Deployment) -> None:
     """Everything slow, so that the first device does not wait for it."""
     follow_policy(deployment)
+    follow_mode(deployment)
     renew_tls(deployment)
     with deployment.database.read() as connection:
         head = read_head(connection)

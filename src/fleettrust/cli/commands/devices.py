@@ -124,7 +124,7 @@ def show(reference: str, steps: int, home: Path, as_json: bool) -> None:
             for name, i in detail.inputs.items()
         ),
     )
-    if items := list_evidence(deployment, device.id, targeted=False, limit=_ITEMS_SHOWN + 1):
+    if items := list_evidence(deployment, device.id, gravest_first=True, limit=_ITEMS_SHOWN + 1):
         click.echo()
         print_items(items[:_ITEMS_SHOWN])
         if len(items) > _ITEMS_SHOWN:

@@ -206,11 +206,14 @@ def _follow(deployment: "Deployment", file: Path, as_json: bool) -> None:
 
 def _counts(done: "Imported") -> dict[str, int]:
     records = done.records
+    outdated = (
+        "older than the last scan, or an undated repeat" if done.format == "scan" else "over 90 days old"
+    )
     counts = {
         "only aimed at a device": records.targeted,
         "from a shared address": records.shared,
         "unmatched": records.unmatched,
-        "older than the last scan" if done.format == "scan" else "over 90 days old": records.outdated,
+        outdated: records.outdated,
         "dated in the future": records.future,
         "unreadable": done.passed_over.unreadable,
     }

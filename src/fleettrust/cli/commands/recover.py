@@ -11,6 +11,7 @@ from fleettrust.cli.output import print_fields, print_json, working
 @click.command()
 @click.option("--revoke", "named", metavar="DEVICE", multiple=True, help="One that was revoked since.")
 @click.option("--revoked", "listed", type=INPUT_FILE, help="A file with the DIDs of those revoked since.")
+@click.option("--joined-since", is_flag=True, help="DIDs that the backup lacks are of newer devices.")
 @click.option("--none-revoked", is_flag=True, help="No device was revoked since.")
 @click.option("--nothing-lost", is_flag=True, help="The server had stopped for good before the backup.")
 @home_option
@@ -18,6 +19,7 @@ from fleettrust.cli.output import print_fields, print_json, working
 def command(
     named: tuple[str, ...],
     listed: Path | None,
+    joined_since: bool,
     none_revoked: bool,
     nothing_lost: bool,
     home: Path,
@@ -44,7 +46,7 @@ def command(
         done = (
             resume_unchanged(deployment, by=BY_CLI)
             if nothing_lost
-            else recover(deployment, revoked, by=BY_CLI)
+            else recover(deployment, revoked, by=BY_CLI, joined_since=joined_since)
         )
     if as_json:
         print_json(done)

@@ -7,6 +7,7 @@ import msgspec
 from sqlalchemy import select
 
 from fleettrust.errors import InvalidInput, NotFound
+from fleettrust.identity.public_key import PublicKey
 from fleettrust.ledger.checkpoint import edition_of, with_edition
 from fleettrust.ledger.entry import Entry, parse_entry
 from fleettrust.server.actions import revoke_device
@@ -52,8 +53,13 @@ def resume_unchanged(deployment: Deployment, *, by: str) -> Recovered:
     return Recovered(origin=head.origin, kept_entries=kept)
 
 
-def recover(deployment: Deployment, revoked: Sequence[str], *, by: str) -> Recovered:
-    """Begin a new edition of the log. `revoked` names devices beyond those that Fabric knows of."""
+def recover(
+    deployment: Deployment, revoked: Sequence[str], *, by: str, joined_since: bool = False
+) -> Recovered:
+    """Begin a new edition of the log. `revoked` names devices beyond those that Fabric knows of.
+
+    With `joined_since`, a DID that the backup lacks is a newcomer's, and not an older device's new key.
+    """
     lost, edition = _ask_fabric(deployment)
     with deployment.change(by) as change:
         head = _halted(change.head)
@@ -65,12 +71,13 @@ def recover(deployment: Deployment, revoked: Sequence[str], *, by: str) -> Recov
         recovered = Recovered(origin=head.origin, kept_entries=kept, lost_entries_on_fabric=len(lost))
 
         # 2. What was shut out since stays out.
-        shut_out = [_named(change, reference) for reference in revoked]
+        shut_out = []
         for entry in lost:
             if entry.kind == "revocation":
                 shut_out.append(_of_entry(change, entry))
             elif entry.kind in ("rotation", "reset"):
                 _follow_rotation(change, entry)
+        shut_out += [_named(change, reference, joined_since) for reference in revoked]
         for device in shut_out:
             revoke_device(change, device, f"its revocation was {_WHY}")
         recovered.revoked = sorted({device.id for device in shut_out})
@@ -128,15 +135,17 @@ def _unknown_entries(deployment: Deployment, origin: str) -> Iterator[Entry]:
                 return
 
 
-def _named(change: Change, reference: str) -> Device:
+def _named(change: Change, reference: str, joined_since: bool) -> Device:
     try:
         return change.devices.find(reference)
     except NotFound:
-        if not reference.startswith("did:"):
+        if not joined_since:
             raise NotFound(
-                f"The backup holds no device {reference[:80]!r}", "If it came later, give its DID."
+                f"The backup holds no device {reference[:80]!r}",
+                "If it has changed its key, give its id. If it is newer, give its DID and --joined-since.",
             ) from None
-        return _marker(change, device_id(reference), reference)
+    did = PublicKey.from_did(reference.strip()).did
+    return _marker(change, device_id(did), did)
 
 
 def _of_entry(change: Change, entry: Entry) -> Device:

@@ -53,7 +53,8 @@ def take_report(device: Device, telemetry: Telemetry, window: int) -> Load:
 
 
 def inputs_of(device: Device, now: int) -> Inputs:
-    cpu, ram, packet_loss = map(_median, zip(*_read_window(device.recent), strict=True))
+    window = _read_window(device.recent) or [(None, None, None)]  # a record that a recovery made has none
+    cpu, ram, packet_loss = map(_median, zip(*window, strict=True))
     os, packages = _freshness(device.os_updated, now), _freshness(device.packages_updated, now)
     return cpu, ram, device.level, packet_loss, device.risk, device.reputation, os, packages
 

@@ -1,6 +1,8 @@
 """Proofs from the log: receipts, consistency with an older checkpoint, and where Fabric holds an entry."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 from sqlalchemy import Connection, select
@@ -8,7 +10,8 @@ from sqlalchemy import Connection, select
 from fleettrust.errors import InvalidInput, NotFound, VerificationFailed
 from fleettrust.identity.encoding import b64
 from fleettrust.identity.public_key import PublicKey
-from fleettrust.ledger.checkpoint import Checkpoint, NoteKey, edition_of, supersedes
+from fleettrust.identity.succession import follow
+from fleettrust.ledger.checkpoint import Checkpoint, edition_of, supersedes
 from fleettrust.ledger.merkle import MerkleTree
 from fleettrust.ledger.receipt import Receipt
 from fleettrust.protocol.messages import FabricRecord, Refused
@@ -72,7 +75,7 @@ class Prover:
         position = bisect_right(self._anchored_sizes, index)
         return self._anchors[position] if position < len(self._anchors) else None
 
-    def check_extends(self, note: str | None, head: Head) -> None:
+    def check_extends(self, note: str | None, successions: Sequence[str], head: Head) -> None:
         """Refuse a device that has seen a log which ours neither extends nor openly supersedes."""
         if note is None:
             return
@@ -86,8 +89,10 @@ class Prover:
             cause = f"The device belongs to another deployment, {seen.origin[:80]}"
             raise Refused("wrong-server", cause, "To move it here, first run `fleettrust device forget`.")
         # Anyone can make a checkpoint up, and a later edition may be no more than a drill on a copy.
-        if seen.origin == head.origin and NoteKey(head.origin, PublicKey.from_did(head.signer)).signed(note):
-            raise RolledBack(seen.size)
+        if seen.origin == head.origin:
+            with suppress(InvalidInput, VerificationFailed):
+                Checkpoint.verified(note, *map(PublicKey.from_did, follow(head.signer, successions)))
+                raise RolledBack(seen.size)
         raise _fork(seen.size)
 
     def _extends(self, seen: Checkpoint) -> bool:

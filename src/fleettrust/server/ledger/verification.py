@@ -79,6 +79,8 @@ def _audit(connection: Connection, head: Head, witnessed: Sequence[str], progres
         if entry.device:
             dids[entry.device] = entry.did
             if entry.decision:
+                if decided.get(entry.device, (0, ""))[1] == "revoked":
+                    raise VerificationFailed(f"Entry {entry.index} undoes the revocation of {entry.device}")
                 decided[entry.device] = (entry.index, entry.decision)
 
     expected = Checkpoint(head.origin, head.size, Frontier(head.size, head.frontier).root())
@@ -86,9 +88,10 @@ def _audit(connection: Connection, head: Head, witnessed: Sequence[str], progres
         raise VerificationFailed(f"Entries from {audit.latest.size} on were removed, with their checkpoints")
     if audit.latest != expected or audit.server_dids[-1] != head.signer:
         raise VerificationFailed("The log's head does not match its last checkpoint")
-    records = select(devices.c.id, devices.c.did, devices.c.entry, devices.c.decision)
-    for device, did, entry_index, decision in connection.execute(records):
-        if decided.pop(device, None) != (entry_index, decision) or dids[device] != did:
+    records = select(devices.c.id, devices.c.did, devices.c.entry, devices.c.decision, devices.c.revoked_at)
+    for device, did, entry_index, decision, revoked_at in connection.execute(records):
+        agrees = decided.pop(device, None) == (entry_index, decision) and dids[device] == did
+        if not agrees or (revoked_at is not None) != (decision == "revoked"):
             raise VerificationFailed(f"The record of device {device} ({decision}) differs from the ledger")
     if decided:
         raise VerificationFailed(f"Device {min(decided)} is on the ledger, and its record was removed")

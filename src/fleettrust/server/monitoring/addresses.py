@@ -1,13 +1,13 @@
 """Which device had an address at a time, as the operator or the broker says. A device has no say."""
 
 import ipaddress
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Row, select
 
 from fleettrust.errors import InvalidInput, NotFound
 from fleettrust.server.deployment import Change, Deployment
@@ -15,13 +15,13 @@ from fleettrust.server.judging.standing import DAY
 from fleettrust.server.store.database import in_chunks, upsert
 from fleettrust.server.store.devices import find_device
 from fleettrust.server.store.schema import addresses, devices, retired_keys
+from fleettrust.server.store.sightings import LEASE_SECONDS
 from fleettrust.tables.columns import Wanted
 from fleettrust.tables.evidence_records import normal_address
 from fleettrust.tables.source import Source
 from fleettrust.tables.table import open_table
 
 _NO_END = 2**53
-_LEASE_SECONDS = 3600
 _COLUMNS = Wanted(
     {"device": ("did", "device did", "device id", "device name", "name"), "address": ("ip", "ip address")}
 )
@@ -60,21 +60,32 @@ class AddressBook:
                     tenure = _Tenure(row.device, row.first_seen, row.last_seen)
                     self._tenures["operator", row.address].append(tenure)
             for rows in logins.values():
-                for row in rows:
-                    if row.address not in asked or ipaddress.ip_address(row.address).is_loopback:
-                        continue  # every program on a host, and all behind a local proxy, have its loopback
-                    # A connection outlasts its login: until the device turns up elsewhere, or falls silent.
-                    moves = [max(o.first_seen, row.last_seen) for o in rows if o.last_seen > row.last_seen]
-                    until = min([max(row.reported, row.last_seen) + _LEASE_SECONDS, *moves])
-                    self._tenures["broker", row.address].append(_Tenure(row.device, row.first_seen, until))
+                for address, tenure in _stays(rows):
+                    # Every program on a host, and all behind a local proxy, have its loopback.
+                    if address in asked and not ipaddress.ip_address(address).is_loopback:
+                        self._tenures["broker", address].append(tenure)
 
     def holders(self, address: str, time: float) -> list[str]:
         """The operator's word comes before the broker's. It stops at two, which means that it was shared."""
         for source in ("operator", "broker"):
             then = (t.device for t in self._tenures.get((source, address), ()) if t.since <= time < t.until)
-            if found := list(islice(then, 2)):
-                return found
+            found: set[str] = set()
+            for device in then:
+                found.add(device)
+                if len(found) > 1:
+                    break
+            if found:
+                return list(found)
         return []
+
+
+def _stays(logins: Sequence[Row[Any]]) -> Iterator[tuple[str, _Tenure]]:
+    """A connection outlasts its login: until the device turns up elsewhere, or falls silent."""
+    elsewhere = math.inf
+    for row in sorted(logins, key=lambda row: -row.last_seen):
+        until = min(max(row.reported, row.last_seen) + LEASE_SECONDS, max(elsewhere, row.last_seen))
+        yield row.address, _Tenure(row.device, row.first_seen, until)
+        elsewhere = min(elsewhere, row.first_seen)
 
 
 def devices_named(connection: Connection, names: Iterable[str]) -> dict[str, list[str]]:
@@ -156,23 +167,28 @@ def list_addresses(deployment: Deployment, reference: str | None = None) -> list
 
 def _hand_over(change: Change, wanted: Mapping[str, set[str]], since: float | None) -> list[dict[str, Any]]:
     """Give each address to exactly these devices. Returns the rows that changed."""
-    assigned: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
+    by_operator = addresses.c.source == "operator"
+    present: dict[str, dict[str, int]] = {}
     for chunk in in_chunks(list(wanted)):
-        query = select(addresses).where(addresses.c.address.in_(chunk), addresses.c.source == "operator")
+        query = select(addresses).where(addresses.c.address.in_(chunk), by_operator)
         for stored in change.connection.execute(query):
-            assigned[stored.address][stored.device] = stored.first_seen, stored.last_seen
+            held_since = present.setdefault(stored.address, {})
+            if stored.last_seen == _NO_END:
+                held_since[stored.device] = stored.first_seen
 
     rows: list[dict[str, Any]] = []
     for address, holders in wanted.items():
-        before = assigned[address]
-        present = {device for device, (_, until) in before.items() if until == _NO_END}
-        start = int(since) if since is not None else change.now if before else 0
-        spans = {device: (before[device][0], start) for device in present - holders}
-        spans |= dict.fromkeys(holders - present if since is None else holders, (start, _NO_END))
+        held_since = present.get(address, {})
+        start = int(since) if since is not None else change.now if address in present else 0
+        spans = {device: (held_since[device], start) for device in held_since.keys() - holders}
+        spans |= dict.fromkeys(holders - held_since.keys(), (start, _NO_END))
+        if since is not None and (redated := [d for d in holders if held_since.get(d, start) != start]):
+            theirs = addresses.c.address == address, addresses.c.device.in_(redated), by_operator
+            change.connection.execute(addresses.delete().where(*theirs, addresses.c.last_seen == _NO_END))
+            spans |= dict.fromkeys(redated, (start, _NO_END))
         rows += [
             dict(zip(addresses.c.keys(), (address, device, "operator", *span), strict=True))
             for device, span in spans.items()
-            if span != before.get(device)
         ]
     upsert(change.connection, addresses, rows)
     affected = {device.id: device for device in change.devices.having("id", {row["device"] for row in rows})}

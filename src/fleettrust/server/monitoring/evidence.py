@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
-from sqlalchemy import select
+from sqlalchemy import case, select
 
 from fleettrust.errors import InvalidInput, NotFound
 from fleettrust.protocol.messages import Decision
@@ -15,6 +15,7 @@ from fleettrust.server.monitoring.review import review
 from fleettrust.server.store.database import in_chunks
 from fleettrust.server.store.devices import Device, find_device
 from fleettrust.server.store.evidence import Item, State, evidence, read_items, write_items
+from fleettrust.tables.evidence_records import SEVERITIES
 
 SUSPECTED = "an alert from its address awaits confirmation"
 Ruling = Literal["confirmed", "dismissed", "mended"]
@@ -24,6 +25,10 @@ _APPLIES_TO = {
     "mended": ("alert", "suspicion", "vulnerability"),
     "dismissed": ("alert", "suspicion", "vulnerability", "targeted", "praise", "complaint"),
 }
+_GRAVITY = (
+    case({"alert": 0, "suspicion": 0, "vulnerability": 1, "targeted": 3}, value=evidence.c.kind, else_=2),
+    case({severity: -rank for rank, severity in enumerate(SEVERITIES)}, value=evidence.c.severity, else_=1),
+)
 
 
 class Moved(msgspec.Struct):
@@ -47,15 +52,14 @@ def list_evidence(
     device: str | None = None,
     *,
     everything: bool = False,
-    targeted: bool = True,
+    gravest_first: bool = False,
     limit: int | None = None,
 ) -> list[Item]:
     """Newest first. Without `everything`, leaves out what was dismissed or mended."""
-    query = select(evidence).order_by(evidence.c.time.desc(), evidence.c.id).limit(limit)
+    order = _GRAVITY if gravest_first else ()
+    query = select(evidence).order_by(*order, evidence.c.time.desc(), evidence.c.id).limit(limit)
     if not everything:
         query = query.where(evidence.c.state.in_(["open", "confirmed"]))
-    if not targeted:
-        query = query.where(evidence.c.kind != "targeted")
     with deployment.database.read() as connection:
         if device is not None:
             query = query.where(evidence.c.device == find_device(connection, device).id)

@@ -50,9 +50,18 @@ class Imported(msgspec.Struct):
 
 
 def import_evidence(
-    deployment: Deployment, source: Source, devices: Sequence[str] = (), part: str = WHOLE_DEVICE, *, by: str
+    deployment: Deployment,
+    source: Source,
+    devices: Sequence[str] = (),
+    part: str = WHOLE_DEVICE,
+    *,
+    by: str,
+    from_sensor: bool = False,
 ) -> Imported:
-    """All of a file or none. A scan is of `devices`, and replaces their last scan of the same `part`."""
+    """All of a file or none. A scan is of `devices`, and replaces their last scan of the same `part`.
+
+    With `from_sensor`, a table is no more the operator's own word than an EVE log is.
+    """
     with open_evidence(source) as file:
         if file.format == "scan":
             if not devices:
@@ -64,9 +73,14 @@ def import_evidence(
                 f"--device and --part are for scans, and {name_of(source)} is not one",
                 "Say which device has an address with `fleettrust evidence address`.",
             )
-        matcher = Matcher(deployment, from_sensor=file.format == "eve")
+        matcher = Matcher(deployment, from_sensor or file.format == "eve")
         found = matcher.match(record for record in file.records if not isinstance(record, Scan))
-    return _store(deployment, found, Imported(file.format, matcher.counts, file.tally, matcher.strangers), by)
+    done = Imported(file.format, matcher.counts, file.tally, matcher.strangers)
+    with deployment.change(by) as change:
+        _store(change, found, done)
+        if done.stored:
+            change.record("evidence", f"items were imported: {done.stored}")
+    return done
 
 
 def follow_evidence(
@@ -77,32 +91,32 @@ def follow_evidence(
     with EveFollower(path) as log:
         while not stop.wait(_FOLLOW_PAUSE_SECONDS if log.caught_up else 0):
             found = matcher.match(log.poll())
-            yield _store(deployment, found, Imported("eve", matcher.counts, log.tally, matcher.strangers), by)
+            done = Imported("eve", matcher.counts, log.tally, matcher.strangers)
+            if found:
+                with deployment.change(by) as change:
+                    _store(change, found, done)
+            yield done
 
 
-def _store(deployment: Deployment, found: Mapping[str, list[Item]], done: Imported, by: str) -> Imported:
-    if not found:
-        return done
-    with deployment.change(by) as change:
-        stored = read_items(change.connection, found, "alert", "suspicion", "targeted", "vulnerability")
-        affected, news, crowded_out = [], [], []
-        for device in change.devices.having("id", found):
-            listed = [item for item in stored[device.id] if item.kind != "vulnerability" or not item.origin]
-            fresh, extra = _merge(change, listed, found[device.id])
-            crowded_out += extra
-            if fresh:
-                _credit_clean_reports(change, device, fresh)
-                affected.append(device)
-                news += fresh
-                suspicions = list(filter(awaits_confirmation, fresh))
-                done.unconfirmed += len(suspicions)
-                if suspicions and not device.flag and device.revoked_at is None:
-                    device.flag = SUSPECTED
-                    change.record("flag", f"{SUSPECTED}: {suspicions[0].title}", device)
-        write_items(change.connection, news)
-        delete_items(change.connection, crowded_out)
-        done.stored, done.moved = len(news), review_and_tell(change, affected)
-    return done
+def _store(change: Change, found: Mapping[str, list[Item]], done: Imported) -> None:
+    stored = read_items(change.connection, found, "alert", "suspicion", "targeted", "vulnerability")
+    affected, news, crowded_out = [], [], []
+    for device in change.devices.having("id", found):
+        listed = [item for item in stored[device.id] if item.kind != "vulnerability" or not item.origin]
+        fresh, extra = _merge(change, listed, found[device.id])
+        crowded_out += extra
+        if fresh:
+            _credit_clean_reports(change, device, fresh)
+            affected.append(device)
+            news += fresh
+            suspicions = list(filter(awaits_confirmation, fresh))
+            done.unconfirmed += len(suspicions)
+            if suspicions and not device.flag and device.revoked_at is None:
+                device.flag = SUSPECTED
+                change.record("flag", f"{SUSPECTED}: {suspicions[0].title}", device)
+    write_items(change.connection, news)
+    delete_items(change.connection, crowded_out)
+    done.stored, done.moved = len(news), review_and_tell(change, affected)
 
 
 def _merge(change: Change, stored: Sequence[Item], found: Sequence[Item]) -> tuple[list[Item], list[Item]]:

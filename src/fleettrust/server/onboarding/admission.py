@@ -131,7 +131,7 @@ def count_against_rate(change: Change, device: Device) -> None:
 
 
 def _check_not_revoked(device: Device) -> None:
-    if device.revoked_at is not None:
+    if device.revoked_at is not None or device.decision == "revoked":
         raise Refused("revoked", "The device is revoked", "A revocation is final. Ask the operator why.")
 
 

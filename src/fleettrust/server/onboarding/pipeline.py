@@ -100,7 +100,7 @@ def _witnessed(
     agreeing = []
     for signed in requests:
         try:
-            prover.check_extends(signed.request.checkpoint, change.head)
+            prover.check_extends(signed.request.checkpoint, signed.request.successions, change.head)
             agreeing.append(signed)
         except RolledBack as proof:
             halt(change, "a device holds a checkpoint that this log does not extend", proof.size)

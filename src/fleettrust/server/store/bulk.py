@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, Dialect, Table, bindparam
+from sqlalchemy import Connection, Dialect, Table, bindparam, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 
 Rows = Sequence[tuple[Any, ...]]
@@ -13,13 +13,13 @@ Rows = Sequence[tuple[Any, ...]]
 def insert_rows(connection: Connection, table: Table, rows: Rows) -> None:
     """Each row has every column, in the table's order."""
     if rows:
-        connection.exec_driver_sql(_insert(connection.dialect.name, table, None), rows)
+        connection.exec_driver_sql(_insert(connection.dialect.name, table, overwrite=False), rows)
 
 
-def upsert_rows(connection: Connection, table: Table, rows: Rows, *keep: str) -> None:
-    """As `insert_rows`, overwriting rows with the same key except for the columns in `keep`."""
+def upsert_rows(connection: Connection, table: Table, rows: Rows) -> None:
+    """As `insert_rows`, overwriting rows with the same key."""
     if rows:
-        connection.exec_driver_sql(_insert(connection.dialect.name, table, keep), rows)
+        connection.exec_driver_sql(_insert(connection.dialect.name, table, overwrite=True), rows)
 
 
 def update_rows(connection: Connection, table: Table, columns: tuple[str, ...], rows: Rows) -> None:
@@ -29,10 +29,10 @@ def update_rows(connection: Connection, table: Table, columns: tuple[str, ...], 
 
 
 @cache
-def _insert(dialect: str, table: Table, keep: tuple[str, ...] | None) -> str:
+def _insert(dialect: str, table: Table, overwrite: bool) -> str:
     statement = (sqlite if dialect == "sqlite" else postgresql).insert(table).inline()
-    if keep is not None:
-        names = [column.name for column in table.c if not column.primary_key and column.name not in keep]
+    if overwrite:
+        names = [column.name for column in table.c if not column.primary_key]
         updated = {name: statement.excluded[name] for name in names}
         statement = statement.on_conflict_do_update(index_elements=table.primary_key, set_=updated)
     return str(statement.compile(dialect=_positional(dialect)))
@@ -46,4 +46,4 @@ def _update(dialect: str, table: Table, columns: tuple[str, ...]) -> str:
 
 
 def _positional(dialect: str) -> Dialect:
-    return sqlite.dialect() if dialect == "sqlite" else postgresql.dialect(paramstyle="format")
+    return make_url(f"{dialect}://").get_dialect()(paramstyle="qmark" if dialect == "sqlite" else "format")

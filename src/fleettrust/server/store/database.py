@@ -110,10 +110,10 @@ def _tune_postgresql(connection: Any, _record: object) -> None:
     connection.commit()
 
 
-def upsert(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]], *keep: str) -> None:
+def upsert(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
     """`upsert_rows`, for rows that name their columns."""
     names = table.c.keys()
-    upsert_rows(connection, table, [tuple(map(row.get, names)) for row in rows], *keep)
+    upsert_rows(connection, table, [tuple(map(row.get, names)) for row in rows])
 
 
 def in_chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:

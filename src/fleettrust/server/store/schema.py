@@ -187,7 +187,7 @@ addresses = Table(
     required("source", Text),
     required("first_seen", BigInteger),
     required("last_seen", BigInteger),
-    PrimaryKeyConstraint("address", "device", "source"),
+    PrimaryKeyConstraint("address", "device", "source", "first_seen"),
 )
 
 model_bases = Table("model_bases", metadata, key("digest", Text), required("content", LargeBinary))

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import gmqtt
 from gmqtt.mqtt.handler import MQTTConnectError
+from gmqtt.mqtt.package import PublishPacket
 
 from fleettrust.errors import InvalidInput, Unreachable
 
@@ -47,6 +48,7 @@ class Connection:
         self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._client = _Client(client_id.encode(), logger=_library_log)  # gmqtt miscounts non-ASCII text
         self._client.on_message = self._receive
+        self._outgoing: list[gmqtt.Message] = []
 
     @classmethod
     @asynccontextmanager
@@ -62,8 +64,16 @@ class Connection:
                 await asyncio.wait_for(connection._client.disconnect(), _CLOSE_SECONDS)
 
     def publish(self, topic: str, payload: bytes, *, retain: bool = False) -> None:
+        """Sent on the loop's next turn, with all the others of this one: a write for each costs far more."""
+        if not self._outgoing:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._outgoing.append(gmqtt.Message(topic, payload, retain=retain))
+
+    def _flush(self) -> None:
+        messages, self._outgoing = self._outgoing, []
         if not self.lost.done():
-            self._client.publish(topic, payload, retain=retain)
+            protocol = self._client._connection._protocol
+            protocol.write_data(b"".join(PublishPacket.build_package(each, protocol)[1] for each in messages))
 
     async def subscribe(self, topic_filter: str) -> None:
         granted: asyncio.Queue[int] = asyncio.Queue()

@@ -53,12 +53,10 @@ def import_evidence(
     part: Annotated[Words, Query(description="What a scan covers.")] = importing.WHOLE_DEVICE,
 ) -> importing.Imported:
     """Import a Suricata EVE log, a Trivy or Grype report, or a table. Doing so twice changes nothing."""
+    from_sensor = request.state.token.role == "evidence"
     with site.long_job():
-        done = importing.import_evidence(site.deployment, body, device, part, by=by)
-    if done.stored and done.format != "scan":  # a scan has an entry of its own
-        with site.deployment.change(by) as change:
-            change.record("evidence", f"items were imported: {done.stored}")
-    if request.state.token.role == "evidence":  # which may not read about devices
+        done = importing.import_evidence(site.deployment, body, device, part, by=by, from_sensor=from_sensor)
+    if from_sensor:  # which may not read about devices
         done.moved = []
     return done
 

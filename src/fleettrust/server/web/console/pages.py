@@ -69,7 +69,7 @@ def device_page(request: Request, site: ThisSite, device: str) -> HTMLResponse:
         detail=detail,
         explanation=explain(site.deployment, device),
         readings=fleet.device_readings(site.deployment, device, limit=_CHARTED),
-        evidence=list_evidence(site.deployment, device, limit=_ROWS + 1),
+        evidence=list_evidence(site.deployment, device, gravest_first=True, limit=_ROWS + 1),
         shown=_ROWS,
     )
 

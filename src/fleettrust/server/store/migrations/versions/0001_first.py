@@ -15,7 +15,7 @@ def upgrade() -> None:
         sa.Column("source", sa.Text(), nullable=False),
         sa.Column("first_seen", sa.BigInteger(), nullable=False),
         sa.Column("last_seen", sa.BigInteger(), nullable=False),
-        sa.PrimaryKeyConstraint("address", "device", "source"),
+        sa.PrimaryKeyConstraint("address", "device", "source", "first_seen"),
     )
     op.create_index(op.f("ix_addresses_device"), "addresses", ["device"], unique=False)
     op.create_table(
