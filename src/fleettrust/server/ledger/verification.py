@@ -74,7 +74,8 @@ def _audit(connection: Connection, head: Head, witnessed: Sequence[str], progres
     rows = connection.execute(columns.order_by(entries.c.position), execution_options=streaming)
     log = (Stored(row[0], _as_bytes(row[1]), _as_bytes(row[2]), _as_bytes(row[3]), *row[4:]) for row in rows)
 
-    audit, decided, dids = Audit(map(str, notes), witnessed), {}, {}
+    audit, dids = Audit(map(str, notes), witnessed), {}
+    decided: dict[str, tuple[int, str]] = {}
     for entry in progress(audit.entries(log), head.size):
         if entry.device:
             dids[entry.device] = entry.did

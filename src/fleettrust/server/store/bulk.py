@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, Dialect, Table, bindparam, make_url
+from sqlalchemy import Connection, Dialect, Table, bindparam
 from sqlalchemy.dialects import postgresql, sqlite
 
 Rows = Sequence[tuple[Any, ...]]
@@ -46,4 +46,6 @@ def _update(dialect: str, table: Table, columns: tuple[str, ...]) -> str:
 
 
 def _positional(dialect: str) -> Dialect:
-    return make_url(f"{dialect}://").get_dialect()(paramstyle="qmark" if dialect == "sqlite" else "format")
+    if dialect == "sqlite":
+        return sqlite.dialect()
+    return postgresql.dialect(paramstyle="format")  # type: ignore[no-untyped-call]
