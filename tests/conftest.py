@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile("fuzz", deadline=None, database=None, max_examples=1500)
 settings.load_profile("seeded")
 
 

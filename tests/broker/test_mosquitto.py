@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import socket
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -18,6 +19,8 @@ from fleettrust.server.broker.mosquitto.installation import running_mosquitto, w
 from fleettrust.server.broker.mosquitto.roles import CONTROL, RESPONSES
 from fleettrust.server.certificates import create_authority
 from tests.broker.rig import ANNA, BERT, CARL, NOBODYS_FILTERS, PATIENCE, eventually
+from tests.support.commands import PROGRAM, run
+from tests.support.rig import Rig
 
 
 def administer(rig, command, **fields):
@@ -244,3 +247,19 @@ def test_a_busy_port_is_named(bare_mosquitto, pems, tmp_path):
     write_configuration(tmp_path / "second", port=bare_mosquitto.port, **pems)
     with pytest.raises(Unreachable, match="already in use"), running_mosquitto(tmp_path / "second"):
         pass
+
+
+@pytest.mark.parametrize("kept", [0, 100])
+def test_accounts_that_a_crash_cut_short_come_back(mosquitto, tmp_path, kept):
+    home = "--home", tmp_path / "home"
+    run("init", "--broker", "mosquitto", "--mqtt-port", 0, *home)
+    accounts = tmp_path / "home/mosquitto/state/dynamic-security.json"
+    accounts.write_bytes(accounts.read_bytes()[:kept])
+    with subprocess.Popen([*PROGRAM, "mosquitto", *home], stderr=subprocess.PIPE, text=True) as broker:
+        try:
+            assert any(line.endswith(" running\n") for line in broker.stderr)
+            with Rig(home[1]) as rig, rig.serving():
+                assert rig.device().report().access
+        finally:
+            broker.terminate()
+    assert accounts.with_suffix(".damaged").stat().st_size == kept

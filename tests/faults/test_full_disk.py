@@ -88,9 +88,4 @@ async def test_the_disk_of_mosquitto_fills_up(disk, tmp_path):
             with filled(disk):
                 await harness.progress(40)
                 site.mosquitto.kill()
-                is_cut_short = not (state / "dynamic-security.json").read_text().rstrip().endswith("\n}")
-                site.mosquitto.start()  # 2.0 now has no accounts, not even the admin's
-            if is_cut_short:
-                await until(lambda: "Restart Mosquitto" in site.part("server").log.read_text())
-            site.mosquitto.kill()
             site.mosquitto.start()

@@ -1,6 +1,5 @@
 """`fleettrust init`."""
 
-import shlex
 from pathlib import Path
 
 import click
@@ -48,7 +47,5 @@ def command(
         print_json(made)
         return
     print_fields(made)
-    if broker == "mosquitto":
-        folder = shlex.quote(str(deployment.home.mosquitto))
-        click.echo(f"\nStart the broker: cd {folder} && mosquitto -c mosquitto.conf", nl=False)
-    click.echo("\nNext: `fleettrust serve`, then `fleettrust invite`.")
+    first = "`fleettrust mosquitto` and " if broker == "mosquitto" else ""
+    click.echo(f"\nNext: {first}`fleettrust serve`, then `fleettrust invite`.")

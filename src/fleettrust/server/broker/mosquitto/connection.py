@@ -121,7 +121,8 @@ class Connection:
         except MQTTConnectError as error:
             raise Unreachable(
                 f"{where} refused {login.user}: {error.message}",
-                "Check admin_user and password_file, and start the server that controls access first.",
+                "Check admin_user and password_file, and start the server that controls access first."
+                " If Mosquitto lost its accounts in a crash, start it again with `fleettrust mosquitto`.",
             ) from error
         self._client.on_disconnect = lambda *_: self.abandon()
 

@@ -32,7 +32,7 @@ _HASH_ROUNDS = 101  # the plugin's own choice; the password is 256 random bits
 
 # Paths are relative so that a broker which has given up root needs no way through a private home.
 _CONFIGURATION = """\
-# Written by fleettrust. Start it from this folder: mosquitto -c mosquitto.conf
+# Written by fleettrust. Its paths start at this folder. Start it with `fleettrust mosquitto`.
 user {user}
 per_listener_settings false
 allow_anonymous false
@@ -104,9 +104,15 @@ def write_configuration(
 
 
 def write_accounts(folder: Path) -> None:
-    """Make the admin's account, where there is none yet, and let the broker's user in."""
+    """Make the admin's account, where there is none, and let the broker's user in.
+
+    Mosquitto 2.0 rewrites its accounts in place, so a crash or a full disk can lose them all. The server
+    makes the others again, once the admin's is back.
+    """
     password_file, accounts = folder / _PASSWORD_FILE, folder / "state" / "dynamic-security.json"
-    if not (password_file.exists() and accounts.exists()):
+    if accounts.exists() and not (password_file.exists() and _is_json(accounts)):
+        accounts.replace(accounts.with_suffix(".damaged"))
+    if not accounts.exists():
         password = secrets.token_urlsafe(32)
         write_private(accounts, _first_accounts(ADMIN_USER, password))
         write_private(password_file, password.encode())
@@ -128,20 +134,20 @@ def replace_certificate(folder: Path, chain: bytes, key: bytes, *, unless: Calla
             path.chmod(shared.st_mode & 0o640)
 
 
+def prepare_start(folder: Path) -> list[str]:
+    """Mend a folder from `write_configuration`, and return the command that starts Mosquitto in it."""
+    if not (folder / "mosquitto.conf").is_file():
+        raise InvalidInput(f"{folder} holds no mosquitto.conf", "Run: fleettrust init --broker mosquitto")
+    write_accounts(folder)
+    return [str(find_mosquitto().absolute()), "-c", "mosquitto.conf"]
+
+
 @contextmanager
 def running_mosquitto(folder: Path) -> Iterator[subprocess.Popen[bytes]]:
     """Run Mosquitto on a folder from `write_configuration`. Its log is mosquitto.log there."""
-    if not (folder / "mosquitto.conf").is_file():
-        raise InvalidInput(f"{folder} holds no mosquitto.conf", "Run: fleettrust init --broker mosquitto")
-    log_file = folder / "mosquitto.log"
+    command, log_file = prepare_start(folder), folder / "mosquitto.log"
     with log_file.open("wb") as log:
-        process = subprocess.Popen(
-            [find_mosquitto(), "-c", "mosquitto.conf"],
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-        )
+        process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
     try:
         deadline = time.monotonic() + _START_SECONDS
         while not re.search(rb"mosquitto version \S+ running", log_file.read_bytes()):
@@ -165,6 +171,14 @@ def find_mosquitto() -> Path:
     if program is None:
         raise InvalidInput("Mosquitto is not installed", _INSTALL)
     return Path(program)
+
+
+def _is_json(path: Path) -> bool:
+    try:
+        msgspec.json.decode(path.read_bytes(), type=msgspec.Raw)
+    except msgspec.DecodeError:
+        return False
+    return True
 
 
 def _plugin() -> Path:
