@@ -22,8 +22,8 @@ from fleettrust.server.deployment import Deployment
 from fleettrust.server.runtime import running, running_in_thread, spare_the_collector
 from fleettrust.server.setup import initialise
 
-# The embedded broker takes 50 requests a second from one guest, so its load needs many.
-_CONNECTIONS = {"mosquitto": 4, "embedded": 250}
+# The embedded broker slows a guest down after 200 requests, so its load needs many.
+_CONNECTIONS = {"mosquitto": 4, "embedded": 100}
 _IN_FLIGHT = 1000
 
 
@@ -74,7 +74,8 @@ class Subject:
                 return self._meters(), self._broker_cpu(), await requests.on_new_connections(new_connections)
             async with AsyncExitStack() as stack:
                 server, count = devices[0].session.server, min(_CONNECTIONS[self.broker], len(devices))
-                guests = [await stack.enter_async_context(Guest.connected(server)) for _ in range(count)]
+                connecting = (stack.enter_async_context(Guest.connected(server)) for _ in range(count))
+                guests = await asyncio.gather(*connecting)
                 return (
                     self._meters(),
                     self._broker_cpu(),

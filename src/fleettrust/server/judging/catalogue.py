@@ -4,7 +4,7 @@ from collections import Counter
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from fleettrust.errors import InvalidInput
 from fleettrust.scoring.features import FEATURES
@@ -75,7 +75,10 @@ def show_version(deployment: Deployment, version: int | None = None) -> VersionD
     with deployment.database.read() as connection:
         version = read_head(connection).model if version is None else version
         recipe = read_recipe(connection, version)
-        fleet = Counter(map(profile_key, connection.scalars(select(devices.c.profile).where(NOT_REVOKED))))
+        fleet: Counter[str] = Counter()
+        by_profile = select(devices.c.profile, func.count()).where(NOT_REVOKED).group_by(devices.c.profile)
+        for profile, count in connection.execute(by_profile):
+            fleet[profile_key(profile)] += count
         own = list(DeviceSet(connection).having("id", recipe.devices))
     sets = [_sample_set(key, None, key, fleet[key], recipe.profiles[key]) for key in sorted(recipe.profiles)]
     sets += [
