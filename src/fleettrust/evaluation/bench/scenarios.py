@@ -28,7 +28,7 @@ class Sizes:
     rounds: int
 
 
-QUICK = Sizes(devices=2500, connecting=100, granted=100, rounds=5)
+QUICK = Sizes(devices=2000, connecting=100, granted=100, rounds=5)
 FULL = Sizes(devices=10_000, connecting=2000, granted=1000, rounds=21)
 
 
