@@ -200,6 +200,19 @@ def test_fabric_tells_a_restored_deployment_what_it_lost(rig, network, tmp_path)
         shut_out = [revoked, newcomer, revoked_later]
 
 
+def test_a_recovery_revokes_a_device_by_the_key_that_only_fabric_knows(rig, network, tmp_path):
+    rig.configure(fabric=network.settings)
+    with rig.serving():
+        agent = Agent(tmp_path / "device")
+        agent.onboard(rig.invitation(), HEALTHY.telemetry())
+        run("backup", tmp_path / "backup.zip", "--home", rig.home)
+        rotated = agent.rotate_key(HEALTHY.telemetry())
+        assert_all_recorded_once(rig)
+    home = "--home", tmp_path / "restored"
+    run("restore", tmp_path / "backup.zip", *home)
+    assert run_json("recover", "--revoke", rotated.did, *home)["revoked"] == [rotated.device]
+
+
 def test_a_rollback_by_hand_is_halted_before_any_device_is_served(rig, network, tmp_path):
     device = rig.onboarded()
     rig.configure(fabric=network.settings)
