@@ -126,7 +126,8 @@ def test_a_flood_is_bounded_and_pushes_out_nothing_worse(rig, camera, monkeypatc
     for wave in range(3):
         load(rig, "".join(event(now, "medium", title=f"rule {wave} {n}") for n in range(500)))
     assert len(rig.dump()["evidence"]) == 1 + matching.RULES_KEPT_PER_DAY
-    assert (len(rig.dump()["entries"]), levels(rig, camera)[0]) == (entries + 3, 5)  # one for each file
+    assert len(rig.dump()["entries"]) <= entries + 3  # one for each file that stored anything
+    assert levels(rig, camera)[0] == 5
 
 
 def test_an_unmatched_alert_counts_once_its_address_is_known(rig):

@@ -41,6 +41,12 @@ def _claim_sockets() -> int:
     return files - min(files // 4, 4 * _BACKLOG)  # the rest is for the database and for bursts
 
 
+class _Stream(asyncio.StreamReaderProtocol):
+    def connection_lost(self, exc: Exception | None) -> None:
+        """A reset is an end like any other. asyncio would keep its error, and log it when collected."""
+        super().connection_lost(None)
+
+
 class _Link(SSLProtocol):
     """asyncio's TLS, made to show the socket from its first byte, so that it can be counted and cut."""
 
@@ -52,7 +58,7 @@ class _Link(SSLProtocol):
         self._writer: asyncio.StreamWriter | None = None
         super().__init__(
             asyncio.get_running_loop(),
-            asyncio.StreamReaderProtocol(asyncio.StreamReader(limit=self.max_size), self._converse),
+            _Stream(asyncio.StreamReader(limit=self.max_size), self._converse),
             context,
             waiter=None,  # type: ignore[arg-type]
             server_side=True,

@@ -125,6 +125,10 @@ class Connection:
                 " If Mosquitto lost its accounts in a crash, start it again with `fleettrust mosquitto`.",
             ) from error
         self._client.on_disconnect = lambda *_: self.abandon()
+        # asyncio logs a reset that nobody has looked at, when it is collected.
+        self._client._connection._protocol.closed.add_done_callback(
+            lambda end: end.cancelled() or end.exception()
+        )
 
     def _receive(self, _: object, topic: str, payload: bytes, qos: int, properties: dict[str, Any]) -> None:
         self.on_message(topic, payload, bool(properties["retain"]))
